@@ -1,0 +1,45 @@
+// Runs the tests, manual and typed programs of the released version, taken from git, against this build.
+// Arguments go to `node --test`.
+import { execFileSync } from 'node:child_process';
+import { copyFileSync, mkdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { root, run, runTool } from './commands.mjs';
+import { makeFolder, pack } from './scratch.mjs';
+
+const RELEASE = '4cdd019';
+const PROGRAMS = ['__test__', 'bench', 'docs', 'examples', 'scripts', 'README.md', 'tsconfig.json'];
+
+/** A whole file, or the one `test` in it. Only what reaches inside the package, or asserts a result since corrected. */
+const LEFT_OUT = [
+  { file: 'broken-scheduler.test.mjs', reason: 'It reaches inside: it rewrites the commands sent to the addon.' },
+  { file: 'platforms.test.mjs', reason: "It reaches inside: it compares the repository's release files." },
+  { file: 'manual.test.mjs', reason: "It reaches inside: it compares the repository's manual with its types." },
+];
+
+function leaveOut(folder, { file, test }) {
+  const path = join(folder, '__test__', file);
+  if (test === undefined) return rmSync(path);
+  const source = readFileSync(path, 'utf8');
+  const call = `test(${JSON.stringify(test)}`;
+  if (!source.includes(call)) throw new Error(`${file} has no ${call}`);
+  writeFileSync(path, source.replace(call, call.replace('test', 'test.skip')));
+}
+
+// The released programs go inside the unpacked package, where 'spillway' names that package.
+const folder = makeFolder('released');
+run('tar', ['--extract', '--file', pack(), '--strip-components', '1', '--directory', folder]);
+rmSync(join(folder, 'docs'), { recursive: true });
+const archive = execFileSync('git', ['archive', RELEASE, ...PROGRAMS], { cwd: root, maxBuffer: 2 ** 26 });
+run('tar', ['--extract', '--directory', folder], { input: archive, stdio: ['pipe', 'inherit', 'inherit'] });
+mkdirSync(join(root, '.tools'), { recursive: true });
+for (const name of ['node_modules', '.tools']) symlinkSync(join(root, name), join(folder, name), 'junction');
+for (const entry of LEFT_OUT) leaveOut(folder, entry);
+
+const types = join(folder, '__test__/types');
+for (const copy of ['typed.mts', 'typed.cts']) copyFileSync(join(folder, '__test__/tools/typed.ts'), join(types, copy));
+runTool('typescript/bin/tsc', ['--project', types, '--module', 'node16', '--moduleResolution', 'node16']);
+run(process.execPath, ['scripts/test.mjs', ...process.argv.slice(2)], { cwd: folder });
+// Its own manifest would hide the package's.
+rmSync(join(folder, '__test__/tools/package.json'));
+run(process.execPath, ['__test__/tools/mock-timers.test.mjs'], { cwd: folder });
+console.log(`The programs of ${RELEASE} work.`);
