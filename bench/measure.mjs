@@ -2,17 +2,17 @@
 import { parseArgs } from 'node:util';
 import { oneOf, wholeNumber } from './lib/arguments.mjs';
 import { contenderNames, loadContender } from './lib/contenders.mjs';
-import { rows } from './rows.mjs';
+import { rowFor, rows } from './rows.mjs';
 
 const { values, positionals } = parseArgs({ allowPositionals: true, options: { duration: { type: 'string' } } });
 const rowIds = rows.map(({ id }) => id);
-const row = rows[rowIds.indexOf(oneOf('ROW', rowIds, positionals[0]))];
+const id = oneOf('ROW', rowIds, positionals[0]);
 const name = oneOf('CONTENDER', contenderNames, positionals[1]);
+const row = rowFor(rows[rowIds.indexOf(id)], name);
 const duration = wholeNumber('duration', values.duration) ?? row.duration;
-const size = row.sizes?.[name] ?? row.size;
 
 const contender = await loadContender(name);
 const adapter = contender[row.needs];
 if (!adapter) throw new TypeError(`${name} cannot run ${row.id}: it does not export ${row.needs}`);
 
-console.log(JSON.stringify(await row.workload({ adapter, contender, name }, { ...row, duration, size })));
+console.log(JSON.stringify(await row.workload({ adapter, contender, name }, { ...row, duration })));

@@ -2,13 +2,28 @@
 //   workload  ({ adapter, contender, name }, row) => { value, parts? }; it throws if the work was not done
 //   targets   by contender: its figure divided by ours must be at least this
 //   ceiling   our own figure must be at most this
+//   baselines by contender: the `needs` and `workload` with which it stands in, though it lacks the row's feature
+//   without   contenders that are left out
 //   rounds    lowered for rows that take seconds; --rounds overrides it
 //   sizes     by contender: a smaller `size`, for one that would take many seconds over a pass
 //   duration  milliseconds to keep timing for, in whole passes of `size` operations
 import { countingTasks } from './lib/passes.mjs';
 import { mapBatches } from './workloads/batches.mjs';
 import { memoryPerWaiter, streamGrowth } from './workloads/memory.mjs';
-import { burst, closedLoop, keyed, mixedPriorities, rated, readStats, refusals, timeouts } from './workloads/tasks.mjs';
+import { sparse, sparseRated, sparseTimeouts } from './workloads/sparse.mjs';
+import {
+  burst,
+  closedLoop,
+  keyed,
+  mixedPriorities,
+  rated,
+  readingSignal,
+  readStats,
+  refusals,
+  timeouts,
+  twoLimiters,
+  withAsyncContext,
+} from './workloads/tasks.mjs';
 import { idleShare } from './workloads/threads.mjs';
 
 const defaults = {
@@ -19,9 +34,44 @@ const defaults = {
   duration: 150,
   rounds: 3,
   targets: {},
+  without: [],
 };
 
+const TIMEOUT = 30_000;
+const UNREACHED_RATE = { limit: 10_000_000, interval: 1000 };
+
+const lightTraffic = { unit: 'ns above a bare call', gap: 1, taskTime: 2, size: 64, duration: 4000 };
+const plainPLimit = { 'p-limit': { needs: 'limiter', workload: sparse } };
+
 export const rows = [
+  {
+    ...lightTraffic,
+    id: 'sparse',
+    title: 'Tasks of 2 ms that arrive 1 ms apart',
+    workload: sparse,
+    targets: { 'p-limit': 1 },
+  },
+  {
+    ...lightTraffic,
+    id: 'sparse-timeout',
+    title: 'Arrivals 1 ms apart, with a timeout (p-limit has none)',
+    workload: sparseTimeouts,
+    needs: 'withTimeout',
+    timeout: TIMEOUT,
+    baselines: plainPLimit,
+    targets: { 'p-limit': 0.5 },
+  },
+  {
+    ...lightTraffic,
+    id: 'sparse-rate',
+    title: 'Arrivals 1 ms apart, with a rate that is never reached (p-limit has none)',
+    workload: sparseRated,
+    needs: 'withRate',
+    rate: UNREACHED_RATE,
+    baselines: plainPLimit,
+    // It starts each task from timers, so it cannot keep up with the arrivals.
+    without: ['bottleneck'],
+  },
   {
     id: 'burst',
     title: '100 000 no-op tasks submitted at once',
@@ -36,7 +86,27 @@ export const rows = [
     callers: 100,
     targets: { 'p-limit': 2, 'p-queue': 3, fastq: 0.9 },
   },
-  { id: 'one-caller', title: 'One caller', workload: closedLoop, callers: 1, targets: { 'p-limit': 1 } },
+  { id: 'one-caller', title: 'One caller', workload: closedLoop, callers: 1, targets: { 'p-limit': 1.5 } },
+  {
+    id: 'two-pools',
+    title: '100 callers, using two limiters in turn',
+    workload: twoLimiters,
+    callers: 100,
+    targets: { 'p-limit': 1.5 },
+  },
+  {
+    id: 'async-context',
+    title: '100 callers, with an AsyncLocalStorage in use',
+    workload: withAsyncContext,
+    callers: 100,
+  },
+  {
+    id: 'signal',
+    title: '100 callers, each task reading a signal of its own',
+    workload: readingSignal,
+    needs: 'withSignal',
+    callers: 100,
+  },
   {
     id: 'set-immediate',
     title: '100 callers, each task ending in its own setImmediate',
@@ -58,6 +128,7 @@ export const rows = [
     title: 'A timeout on every task, 100 callers',
     workload: timeouts,
     needs: 'withTimeout',
+    timeout: TIMEOUT,
     callers: 100,
     targets: { 'p-queue': 3 },
   },
@@ -67,7 +138,7 @@ export const rows = [
     workload: rated,
     needs: 'withRate',
     callers: 100,
-    rate: { limit: 10_000_000, interval: 1000 },
+    rate: UNREACHED_RATE,
     sizes: { bottleneck: 200 },
     targets: { 'p-queue': 3, bottleneck: 10 },
   },
@@ -134,7 +205,7 @@ export const rows = [
     unit: 'ns per item',
     limit: 4,
     batchSize: 10,
-    targets: { 'p-map': 1 },
+    targets: { 'p-map': 3 },
   },
   { id: 'waiters-10k', title: '10 000 no-op tasks submitted at once', workload: burst, size: 10_000 },
   { id: 'waiters-1m', title: '1 000 000 no-op tasks submitted at once', workload: burst, size: 1_000_000, rounds: 1 },
@@ -159,3 +230,6 @@ export const rows = [
     ceiling: 5,
   },
 ].map((row) => ({ ...defaults, ...row }));
+
+/** The row as the contender `name` runs it. */
+export const rowFor = (row, name) => ({ ...row, size: row.sizes?.[name] ?? row.size, ...row.baselines?.[name] });

@@ -5,7 +5,7 @@ import { parseArgs } from 'node:util';
 import { matching, wholeNumber } from './lib/arguments.mjs';
 import { contenderNames, loadContender } from './lib/contenders.mjs';
 import { header, table } from './lib/report.mjs';
-import { rows } from './rows.mjs';
+import { rowFor, rows } from './rows.mjs';
 
 const MEASURE = fileURLToPath(new URL('measure.mjs', import.meta.url));
 
@@ -39,7 +39,7 @@ console.log(header(contenders.flatMap(({ exports }) => exports.peer ?? [])));
 
 for (const row of rows.filter(({ id }) => rowIds.includes(id))) {
   const entries = contenders
-    .filter(({ exports }) => row.needs in exports)
+    .filter(({ name, exports }) => rowFor(row, name).needs in exports && !row.without.includes(name))
     .map(({ name, exports }) => ({ name, label: exports.peer ?? name, replaces: exports.replaces, samples: [] }));
   if (entries.length === 0) continue;
 

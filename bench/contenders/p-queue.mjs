@@ -36,3 +36,8 @@ export function withKeys(concurrency, perKey) {
     return queues.get(key).add(() => overall.add(task));
   };
 }
+
+export function withSignal(concurrency) {
+  const queue = new PQueue({ concurrency });
+  return (task) => queue.add(task, { signal: new AbortController().signal });
+}

@@ -54,3 +54,6 @@ export function acrossThreads(concurrency) {
   const pool = new Pool({ concurrency, maxQueue: Infinity, shared: processLimit('bench', { concurrency }) });
   return (task) => pool.run(task);
 }
+
+// Every task has a signal of its own.
+export const withSignal = limiter;

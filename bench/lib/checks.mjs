@@ -1,7 +1,7 @@
 // Proof that a contender did the job it was measured on. The asynchronous checks run after the measurement.
 import assert from 'node:assert/strict';
 import { AsyncLocalStorage } from 'node:async_hooks';
-import { setImmediate as nextTurn } from 'node:timers/promises';
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 
 /** A task that stays running until `open` is called. */
 export function gate() {
@@ -37,4 +37,22 @@ export async function checkLimiter(contender, run, limit) {
   const ids = Array.from({ length: limit * 5 }, (_, id) => id);
   const seen = await Promise.all(ids.map((id) => storage.run(id, () => run(async () => storage.getStore()))));
   assert.deepEqual(seen, ids, 'async context was lost');
+}
+
+/** For a limiter whose timeout is 1 ms. */
+export async function checkTimeout({ run, isTimeout }) {
+  const stuck = gate();
+  const giveUp = setTimeout(stuck.open, 1000);
+  await assert.rejects(run(stuck.task), isTimeout, 'the timeout did not fire');
+  clearTimeout(giveUp);
+  stuck.open();
+}
+
+export async function checkRate(limiterWithRate) {
+  const tight = { limit: 3, interval: 500 };
+  const run = limiterWithRate(tight);
+  let started = 0;
+  for (let i = 0; i <= tight.limit; i++) run(async () => started++);
+  await sleep(tight.interval / 5);
+  assert.equal(started, tight.limit, 'the rate was not kept');
 }

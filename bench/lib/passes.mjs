@@ -11,6 +11,10 @@ export const countingTasks = {
     let calls = 0;
     return () => new Promise((resolve) => setImmediate(resolve, ++calls));
   },
+  waiting(ms) {
+    let calls = 0;
+    return () => new Promise((resolve) => setTimeout(resolve, ms, ++calls));
+  },
 };
 
 export const sumOf = (numbers) => numbers.reduce((sum, number) => sum + number, 0);
@@ -25,7 +29,7 @@ export function allAtOnce(run) {
 }
 
 /** Each caller awaits its task before it submits the next. */
-export function inClosedLoop(run, { callers, makeTask = countingTasks.instant }) {
+export function inClosedLoop(run, { callers, makeTask = countingTasks.instant, startCaller = (caller) => caller() }) {
   return async (count) => {
     const task = makeTask();
     let submitted = 0;
@@ -36,7 +40,22 @@ export function inClosedLoop(run, { callers, makeTask = countingTasks.instant })
         sum += result;
       }
     };
-    await Promise.all(Array.from({ length: callers }, caller));
+    await Promise.all(Array.from({ length: callers }, (_, id) => startCaller(caller, id)));
     checkSum(sum, count);
+  };
+}
+
+/** Tasks arrive whether or not earlier ones have ended. `schedule(arrive)` sets the pace. */
+export function inOpenLoop(run, { schedule, makeTask }) {
+  return async (count) => {
+    const task = makeTask();
+    const results = [];
+    await new Promise((resolve) => {
+      schedule(function arrive() {
+        if (results.push(run(task)) < count) schedule(arrive);
+        else resolve();
+      });
+    });
+    checkSum(sumOf(await Promise.all(results)), count);
   };
 }

@@ -9,7 +9,8 @@ function formatNumber(value) {
   return value.toLocaleString('en', { maximumFractionDigits: digits, signDisplay: 'negative' }).replaceAll(',', ' ');
 }
 
-const formatRatio = (ratio) => `${ratio.toFixed(2)}×`;
+// A cost above a bare call can be lost in the noise, and come out at zero or below.
+const formatRatio = (ratio) => (ratio > 0 && ratio < Infinity ? `${ratio.toFixed(2)}×` : '–');
 const verdict = (met) => (met ? 'met' : 'MISSED');
 
 function installedVersion(name) {
@@ -50,7 +51,7 @@ function compare(row, { name, median, replaces }, summaries) {
   const replaced = summaries.find((other) => other.name === replaces);
   if (replaced) {
     const ratio = replaced.median / median;
-    return [NONE, `${formatRatio(ratio)} cheaper than ${replaces}: ${verdict(ratio >= 1)}`];
+    return [NONE, `${formatRatio(ratio)} cheaper than ${replaces}: ${verdict(replaced.median >= median)}`];
   }
   const ours = summaries.find((other) => other.name === OURS);
   if (!ours) return [NONE, NONE];
@@ -61,7 +62,10 @@ function compare(row, { name, median, replaces }, summaries) {
   if (name === OURS) return [NONE, NONE];
   const ratio = median / ours.median;
   const target = row.targets[name];
-  return [formatRatio(ratio), target === undefined ? NONE : `${formatRatio(target)}: ${verdict(ratio >= target)}`];
+  return [
+    formatRatio(ratio),
+    target === undefined ? NONE : `${formatRatio(target)}: ${verdict(median >= target * ours.median)}`,
+  ];
 }
 
 function asMarkdown(title, [heading, ...body]) {

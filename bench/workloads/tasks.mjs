@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
+import { AsyncLocalStorage } from 'node:async_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { checkLimit, checkLimiter, gate } from '../lib/checks.mjs';
+import { checkLimit, checkLimiter, checkRate, checkTimeout, gate } from '../lib/checks.mjs';
 import { allAtOnce, inClosedLoop } from '../lib/passes.mjs';
 import { timePerOperation } from '../lib/timing.mjs';
 
@@ -23,6 +24,37 @@ export function burst({ adapter, contender }, row) {
 export function closedLoop({ adapter, contender }, row) {
   const run = adapter(row.limit);
   return timeLimiter(contender, row, run, inClosedLoop(run, row));
+}
+
+/** Each task goes to the other limiter than the one before it. */
+export async function twoLimiters({ adapter, contender }, row) {
+  const limiters = [adapter(row.limit), adapter(row.limit)];
+  let turn = 0;
+  const runInTurn = (task) => limiters[turn++ % limiters.length](task);
+  const figure = await timePerOperation(inClosedLoop(runInTurn, row), row);
+  await checkLimiter(contender, runInTurn, row.limit * limiters.length);
+  return figure;
+}
+
+/** Each caller has a store of its own. A contender that does not keep async context does less work here. */
+export function withAsyncContext(subject, row) {
+  const storage = new AsyncLocalStorage();
+  const startCaller = (caller, id) => storage.run({ id }, caller);
+  return closedLoop(subject, { ...row, startCaller });
+}
+
+export function readingSignal(subject, row) {
+  const makeTask = () => {
+    let calls = 0;
+    let previous;
+    return async ({ signal }) => {
+      signal.throwIfAborted();
+      if (signal === previous) assert.fail('two tasks shared a signal');
+      previous = signal;
+      return ++calls;
+    };
+  };
+  return closedLoop(subject, { ...row, makeTask });
 }
 
 export function mixedPriorities({ adapter }, row) {
@@ -48,14 +80,9 @@ export function mixedPriorities({ adapter }, row) {
 }
 
 export async function timeouts({ adapter, contender }, row) {
-  const { run } = adapter(row.limit, 30_000);
+  const { run } = adapter(row.limit, row.timeout);
   const figure = await timeLimiter(contender, row, run, inClosedLoop(run, row));
-  const hasty = adapter(row.limit, 1);
-  const stuck = gate();
-  const giveUp = setTimeout(stuck.open, 1000);
-  await assert.rejects(hasty.run(stuck.task), hasty.isTimeout, 'the timeout did not fire');
-  clearTimeout(giveUp);
-  stuck.open();
+  await checkTimeout(adapter(row.limit, 1));
   return figure;
 }
 
@@ -63,12 +90,7 @@ export async function rated({ adapter }, row) {
   const run = adapter(row.limit, row.rate);
   const figure = await timePerOperation(inClosedLoop(run, row), row);
   await checkLimit(row.limit, (items, task) => Promise.all(items.map(() => run(task))), pastTimers);
-  const tight = { limit: 3, interval: 500 };
-  const runSlowly = adapter(row.limit, tight);
-  let started = 0;
-  for (let i = 0; i <= tight.limit; i++) runSlowly(async () => started++);
-  await sleep(tight.interval / 5);
-  assert.equal(started, tight.limit, 'the rate was not kept');
+  await checkRate((rate) => adapter(row.limit, rate));
   return figure;
 }
 
