@@ -3,6 +3,7 @@ export const SLOTS = 10;
 export const PLACES = 50;
 export const PATIENCE = 200;
 export const TARGET = 0.95;
+export const SHARED_TARGET = 0.9;
 
 export const TROUBLE = { from: 1000, to: 5000 };
 /** The first second of trouble is warm-up: a queue that is still filling flatters every limiter. */
@@ -20,6 +21,29 @@ export const drills = {
   halved: drill('The downstream loses half its throughput', { workers: 5 }),
   resend: drill('Throughput halves, and callers resend three times', { workers: 5 }, 3),
   flood: drill('Low-priority calls flood in', { floodRate: 1200 }),
+};
+
+/** Each of the `replicas` has a pool with `slots`, enough to use the whole of the shared `limit` alone. */
+const fleet = (replicas) => ({ replicas, slots: SLOTS, limit: { concurrency: SLOTS } });
+
+export const sharedDrills = {
+  'shared-slow': {
+    ...drills.slow,
+    ...fleet(4),
+    title: '4 replicas share the slots, and the downstream becomes three times slower',
+  },
+  'shared-surge': {
+    ...drills.surge,
+    ...fleet(20),
+    title: '20 replicas share the slots, and arrivals rise to 160% of capacity',
+  },
+  // The downstream has workers to spare, so that the rate is the only limit that is reached.
+  'shared-rate': {
+    ...drill('Arrivals at one pool rise to 160% of a shared rate', { rate: 800, workers: 100 }),
+    replicas: 1,
+    slots: 100,
+    limit: { concurrency: 100, rate: { limit: 50, interval: 100 } },
+  },
 };
 
 export const isDuring = ({ from, to }, time) => time >= from && time < to;

@@ -23,6 +23,21 @@ function shareOfCapacity(answers, { workers }) {
   return sum(answers, countedWork) / (workers * COUNTED_MS);
 }
 
+/** Answers in time over the starts that the rate allows. */
+function shareOfRate(answers, { limit, interval }) {
+  const started = answers.filter(({ settledAt, workMs }) => isDuring(COUNTED, settledAt - workMs));
+  return started.length / ((limit * COUNTED_MS) / interval);
+}
+
+function goodputOf({ trouble, limit }, sends, answers) {
+  if (limit?.rate) return shareOfRate(answers, limit.rate);
+  // The calls that count in a flood fit the downstream, so the most that it could give is an answer to each.
+  const couldAnswerAll = trouble.rate < (trouble.workers * 1000) / trouble.callMs;
+  if (!couldAnswerAll) return shareOfCapacity(answers, trouble);
+  const asked = sends.filter(({ sentAt }) => isDuring(COUNTED, sentAt));
+  return sum(asked, ({ isInTime }) => Number(isInTime)) / asked.length;
+}
+
 function recovery(sends) {
   const lastLoss = sends.findLast(({ isInTime }) => !isInTime)?.sentAt ?? 0;
   const time = Math.max(0, lastLoss - TROUBLE.to);
@@ -38,17 +53,12 @@ function answersPerSecond(answers) {
 }
 
 /** What a drill's sends come to. A flood's own calls count for nothing. `null` means that there is no such figure. */
-export function figuresOf({ trouble }, allSends) {
+export function figuresOf(drill, allSends) {
   const settledInWindow = ({ settledAt }) => isDuring(COUNTED, settledAt);
   const sends = allSends.filter(({ isFlood }) => !isFlood);
   const answers = sends.filter(({ isInTime }) => isInTime);
-  const asked = sends.filter(({ sentAt }) => isDuring(COUNTED, sentAt));
-  // The calls that count in a flood fit the downstream, so the most that it could give is an answer to each.
-  const couldAnswerAll = trouble.rate < (trouble.workers * 1000) / trouble.callMs;
   return {
-    goodput: couldAnswerAll
-      ? sum(asked, ({ isInTime }) => Number(isInTime)) / asked.length
-      : shareOfCapacity(answers, trouble),
+    goodput: goodputOf(drill, sends, answers),
     perSecond: (answers.filter(settledInWindow).length * 1000) / COUNTED_MS,
     answerP99: p99(answers.filter(settledInWindow)),
     outcomeP99: p99(sends.filter(settledInWindow)),

@@ -1,19 +1,17 @@
 // node bench/drills/measure.mjs DRILL CONTENDER [PORT]: one drill in a process of its own. Prints its figures as JSON.
 import { contenders } from './contenders.mjs';
 import { createDownstream } from './downstream.mjs';
-import { drills, SLOTS } from './drills.mjs';
+import { drills } from './drills.mjs';
 import { figuresOf } from './figures.mjs';
 import { connectDownstream } from './http.mjs';
-import { play } from './play.mjs';
+import { play, warmUp } from './play.mjs';
 
 const [id, name, port] = process.argv.slice(2);
 
 const submit = await contenders[name].create();
 const callDownstream = port === undefined ? createDownstream() : connectDownstream(Number(port));
 
-// Cold code and new connections would overload the opening calm.
-const quickCall = () => submit(() => callDownstream({ workers: SLOTS, callMs: 1 }), { priority: 1, patience: 10_000 });
-for (let round = 0; round < 100; round++) await Promise.all(Array.from({ length: SLOTS }, quickCall));
+await warmUp(submit, callDownstream);
 
 const { sends, ...peaks } = await play(drills[id], { submit, callDownstream, seed: id });
 const peakResident = process.resourceUsage().maxRSS * 1024;

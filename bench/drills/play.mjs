@@ -1,9 +1,16 @@
 // Plays the callers of one drill. It uses only `performance.now` and `setTimeout`, so it runs in virtual time too.
 import { arrivalsOf } from './arrivals.mjs';
-import { conditionsAt, LAST_ARRIVAL, PATIENCE } from './drills.mjs';
+import { conditionsAt, LAST_ARRIVAL, PATIENCE, SLOTS } from './drills.mjs';
 
 /** When the last caller has had its answer or given up on its first send. */
 export const DURATION = LAST_ARRIVAL + PATIENCE;
+
+/** Cold code and new connections would overload the opening calm. */
+export async function warmUp(submit, callDownstream) {
+  const quickCall = () =>
+    submit(() => callDownstream({ workers: SLOTS, callMs: 1 }), { priority: 1, patience: 10_000 });
+  for (let round = 0; round < 100; round++) await Promise.all(Array.from({ length: SLOTS }, quickCall));
+}
 
 /**
  * Resolves with every send, the most that the limiter held at once, and the most that it let run. A send has `sentAt`,
