@@ -62,7 +62,11 @@ async function takeValues(promise, batch) {
 }
 
 async function takeEntries(promise, batch) {
-  const entries = await promise;
+  const entries = await promise.catch((reason) => {
+    if (!batch.source.hasFailed)
+      fail('a batch that reports each outcome rejected, though its source had not failed', reason);
+    throw reason;
+  });
   checkLength(entries.length, batch);
   batch.items.forEach((item, index) => checkEntry(entries[index], item));
 }

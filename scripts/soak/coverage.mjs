@@ -14,7 +14,7 @@ const EXPECTED = {
   outcome: 'fulfilled failed timedOut refused evicted expired cancelled',
   error: 'QUEUE_FULL KEY_QUEUE_FULL EVICTED QUEUE_TIMEOUT CLEARED POOL_CLOSED TASK_TIMEOUT DEADLINE_EXCEEDED',
   'limit reached': 'pool key batch shared rate sharedRate retryBudget queue keyQueue buffer',
-  seen: 'attempt retry abandoned adaptation otherKind listenerThrew',
+  seen: 'attempt retry abandoned adaptation otherKind listenerThrew everySlotBusy',
 };
 
 const counts = new Map(

@@ -15,9 +15,18 @@ export class Occupancy {
     this.#name = name;
   }
 
+  /** Calls that certainly still hold their slots. */
+  get holders() {
+    return [...this.#calls].filter((call) => !call.mayBeAbandoned());
+  }
+
+  get weights() {
+    return [...this.#calls].map(({ weight }) => weight);
+  }
+
   enter(call, limit) {
     if (this.#weight + call.weight > limit) {
-      const others = [...this.#calls].filter((other) => !other.mayBeAbandoned()).map(({ weight }) => weight);
+      const others = this.holders.map(({ weight }) => weight);
       // Any weight may run alone.
       if (others.length > 0 && others.reduce((sum, weight) => sum + weight, call.weight) > limit) {
         fail(`a task started above the ${this.#name} limit`, { limit, weight: call.weight, others });

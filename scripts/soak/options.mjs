@@ -3,6 +3,7 @@ import { hit } from './coverage.mjs';
 import { Failure } from './outcomes.mjs';
 
 export const BATCH_KIND = 'batch';
+export const HEAVIEST = 9;
 /** More than a pool tells apart. */
 const MANY_KINDS = 130;
 
@@ -11,7 +12,7 @@ const sometimes = (random, odds, make) => (random.oneIn(odds) ? make() : undefin
 export const randomConcurrency = (random) => random.pick([1, 2, 3, 5, 8, 16, 40]);
 export const randomMaxQueue = (random) => random.pick([0, 1, 4, 16, 64, Infinity]);
 export const randomRate = (random) => ({ limit: 1 + random.below(40), interval: 2 + random.below(10) });
-export const randomWeight = (random) => random.pick([1, 1, 1, 2, 3, 9]);
+export const randomWeight = (random) => random.pick([1, 1, 1, 2, 3, HEAVIEST]);
 export const randomKey = (random) =>
   random.oneIn(4) ? `rare ${random.below(1e9)}` : random.pick(['a', 'a', 'b', 'c']);
 

@@ -86,7 +86,7 @@ export class Round {
       const before = this.tasks;
       for (let left = random.below(24); left > 0; left--) this.#act();
       await this.#tick(this.tasks > before);
-      if (clock.isVirtual && random.oneIn(8)) await this.#checkQueues();
+      if (clock.isVirtual && random.oneIn(8)) await this.#checkAtRest();
       this.#replaceClosed();
     }
     const subjects = [...this.#subjects.values()];
@@ -144,20 +144,23 @@ export class Round {
     while (this.#awaited.size + this.callsInFlight > 0) await this.#tick(false);
   }
 
-  async #checkQueues() {
+  async #checkAtRest() {
     // A pool may yield one turn by itself.
     for (let before; before !== this.progress;) {
       before = this.progress;
       await nextTurn();
       await nextTurn();
     }
-    for (const subject of this.#current) subject.checkQueues();
+    for (const subject of this.#current) subject.checkAtRest();
   }
 
   #audit(subjects) {
     for (const audit of this.audits) audit();
     this.audits = [];
-    for (const { ledger, pool } of subjects) ledger.check(pool.stats());
+    for (const { ledger, pool } of subjects) {
+      if (pool.running + pool.queued !== 0) fail('an idle pool still holds tasks', pool.stats());
+      ledger.check(pool.stats());
+    }
     if (this.controllers.some(({ signal }) => getEventListeners(signal, 'abort').length > 0)) {
       fail('a listener was left on a signal');
     }

@@ -8,6 +8,7 @@ export class Source {
   read = 0;
   /** It was read to its end, failed, or was closed. */
   isFinished = false;
+  hasFailed = false;
   /** Called after an item is read. */
   onRead;
   #submission;
@@ -43,6 +44,7 @@ export class Source {
     this.#isReading = false;
     if (this.read === this.#failsAt) {
       hit('source', 'failing');
+      this.hasFailed = true;
       this.isFinished = true;
       throw new Failure();
     }

@@ -2,7 +2,7 @@ import { Pool } from 'spillway';
 import { hit } from './coverage.mjs';
 import { Ledger } from './ledger.mjs';
 import { History, Occupancy, RateLog } from './meters.mjs';
-import { poolOptions } from './options.mjs';
+import { HEAVIEST, poolOptions } from './options.mjs';
 import { Failure } from './outcomes.mjs';
 import { submitter } from './submission.mjs';
 import { fail } from './verdict.mjs';
@@ -19,6 +19,9 @@ export class Subject {
   knowsBatchKind = false;
   #wasClosed = false;
   #occupancy = new Occupancy('pool');
+  #firstAttempts = 0;
+  /** Where `limits` stood when every decision had last been carried out. No first attempt starts under an older one. */
+  #restPosition = 0;
 
   /** A lasting pool is never closed, so whatever it leaks shows. */
   constructor(round, { shared, isLasting = false, overrides }) {
@@ -45,6 +48,7 @@ export class Subject {
     const { options, pool } = this;
     this.round = round;
     this.limits = new History(pool.concurrency);
+    this.#restPosition = 0;
     this.longestQueue = pool.maxQueue;
     this.byKey = new Map();
     /** How many open submissions its callers put up with. */
@@ -86,14 +90,19 @@ export class Subject {
   }
 
   /** Checks the limits on weight, and returns the occupancies that the call has entered. */
-  enter(call, key) {
+  enter(call, { key, attempts: attempt }) {
     const { perKey } = this.options;
     const entered = [];
     const enter = (occupancy, limit) => {
       occupancy.enter(call, limit);
       entered.push(occupancy);
     };
-    enter(this.#occupancy, this.limits.highestSince(call.submission.limitPosition));
+    // A retry keeps its slot, and so does a task that awaits a shared permit.
+    const mayHaveHadSlot = attempt > 1 || this.shared;
+    const since = Math.max(call.submission.limitPosition, mayHaveHadSlot ? 0 : this.#restPosition);
+    enter(this.#occupancy, this.limits.highestSince(since));
+    if (attempt === 1) this.#firstAttempts++;
+    if (this.round.random.oneIn(50)) this.#checkHasSlots();
     if (this.shared) enter(this.shared.occupancy, this.shared.concurrency);
     if (perKey && key !== undefined) {
       if (!this.byKey.has(key)) this.byKey.set(key, new Occupancy('key'));
@@ -113,13 +122,40 @@ export class Subject {
     const retries = ++this.ledger.retriesCalled;
     const budget = this.options.retryBudget;
     if (!budget || now - this.bornAt >= BUDGET_WINDOW) return;
-    const allowed = budget.ratio * this.ledger.offered + (budget.minPerSecond * BUDGET_WINDOW) / 1000;
-    if (retries > allowed) fail('a retry was made above the budget', { retries, allowed });
+    const reserve = (budget.minPerSecond * BUDGET_WINDOW) / 1000;
+    const allowed = budget.ratio * this.#firstAttempts + reserve;
+    if (retries > Math.min(Math.ceil(allowed), budget.ratio * this.ledger.offered + reserve))
+      fail('a retry was made above the budget', { retries, allowed });
     if (retries + 1 > allowed) hit('limit reached', 'retryBudget');
   }
 
   /** Only when every decision has been carried out, so that a task that is not called or answered is waiting. */
-  checkQueues() {
+  checkAtRest() {
+    this.#restPosition = this.limits.position;
+    this.#checkQueues();
+    this.#checkNoSlotIsIdle();
+  }
+
+  #checkHasSlots() {
+    const { running } = this.pool;
+    const calls = this.#occupancy.holders.length;
+    if (calls > running) fail('a task ran without a slot', { calls, running });
+  }
+
+  /** For a pool in which nothing but its own slots can hold a task back. */
+  #checkNoSlotIsIdle() {
+    const { pool } = this;
+    if (this.shared || this.options.perKey || pool.rate || pool.paused || pool.queued === 0) return;
+    const weightOf = ({ options }) => (typeof options?.weight === 'function' ? HEAVIEST : (options?.weight ?? 1));
+    const heaviest = Math.max(1, ...[...this.open].map(weightOf), ...this.#occupancy.weights);
+    const { running, queued, concurrency } = pool;
+    // `running` counts tasks, not their weight.
+    if ((running + 1) * heaviest <= concurrency)
+      fail('a slot was idle beside a waiter', { running, queued, concurrency });
+    if (heaviest === 1) hit('seen', 'everySlotBusy');
+  }
+
+  #checkQueues() {
     const waiters = [...this.open].map(({ work }) => work).filter((work) => work?.attempts === 0);
     const check = (name, length, most) => {
       if (length > most) fail(`the ${name} is longer than its bound`, { length, most, options: this.options });

@@ -16,7 +16,7 @@ export class Call {
     this.context = context;
     this.notBefore = notBefore;
     const { round, subject, occupancy, limit } = this.submission;
-    this.occupancies = subject?.enter(this, work.key) ?? [];
+    this.occupancies = subject?.enter(this, work) ?? [];
     if (occupancy) {
       occupancy.enter(this, limit);
       this.occupancies.push(occupancy);
