@@ -4,7 +4,7 @@ import globals from 'globals';
 import typescript from 'typescript-eslint';
 
 export default defineConfig(
-  globalIgnores(['.tools', 'build', 'dist', 'target', 'binding.js', '*.d.ts', '*.d.mts']),
+  globalIgnores(['.tools', 'build', 'dist', 'target', 'binding.js', '*.d.ts', 'types']),
   js.configs.recommended,
   { languageOptions: { globals: globals.node }, rules: { eqeqeq: ['error', 'smart'], 'prefer-const': 'error' } },
   { files: ['**/*.{ts,mts,cts}'], extends: [typescript.configs.recommended] },

@@ -1,7 +1,7 @@
 // Bundles tsc's declarations into one file for each entry in package.json's `exports`, with a twin for `import`.
 // With --check it writes nothing, and fails if a committed file is stale.
 import { existsSync, readFileSync, writeFileSync } from 'node:fs';
-import { basename } from 'node:path';
+import { basename, posix } from 'node:path';
 import { parseArgs } from 'node:util';
 import { format, resolveConfig } from 'prettier';
 import { rollup } from 'rollup';
@@ -45,7 +45,8 @@ async function emit(file, code) {
 const entries = Object.values(JSON.parse(readFileSync('package.json', 'utf8')).exports);
 for (const entry of entries.filter((target) => typeof target === 'object')) {
   const code = await bundle(entry.require.default);
-  const [required, imported] = forBothLoaders(code, `./${basename(entry.require.types, '.d.ts')}.js`);
+  const twin = posix.relative(posix.dirname(entry.import.types), entry.require.types).replace(/\.d\.ts$/, '.js');
+  const [required, imported] = forBothLoaders(code, twin.startsWith('.') ? twin : `./${twin}`);
   await emit(entry.require.types, `/// <reference types="node" />\n\n${required}`);
   await emit(entry.import.types, imported);
 }

@@ -1,2 +1,2 @@
 // Generated from lib/ by `npm run types`.
-export * from './index.js';
+export * from '../index.js';
