@@ -117,6 +117,13 @@ function batchOptions(round, subject, { isPrivate, take }) {
   return options;
 }
 
+/** Whether an item may pass an earlier one that its key holds back. That takes more than one item in view. */
+function mayOvertake(subject, { take }, options, form) {
+  if (typeof options.key !== 'function' || !subject.options.perKey) return false;
+  if (take === takeStream) return options.buffer !== 1;
+  return form === 'array' || options.buffer > 1;
+}
+
 export function submitBatch(round, chosen, name) {
   const { random } = round;
   hit('call', name);
@@ -130,12 +137,16 @@ export function submitBatch(round, chosen, name) {
   const ofItem = (option, draw) => (typeof option === 'function' ? draw(random) : option);
   const makeItem = () => new Work(submission, ofItem(options.weight, randomWeight), ofItem(options.key, randomKey));
   const items = Array.from({ length: random.below(random.oneIn(30) ? 150 : 14) }, makeItem);
-  const source = new Source(submission, items, random.pick(method.forms));
-  let latestIndex = -1;
+  const form = random.pick(method.forms);
+  const source = new Source(submission, items, form);
+  const isOrderedByKey = mayOvertake(subject, method, options, form);
+  const latestIndexes = new Map();
   const mapper = (item, index, context) => {
     if (context.attempt === 1) {
+      const line = isOrderedByKey ? item.key : undefined;
+      const latestIndex = latestIndexes.get(line) ?? -1;
       if (item !== items[index] || index <= latestIndex) fail('an item started out of order', { index, latestIndex });
-      latestIndex = index;
+      latestIndexes.set(line, index);
       round.tasks++;
     }
     return item.attempt(context);
