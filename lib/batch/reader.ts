@@ -1,6 +1,7 @@
 import { types } from 'node:util';
 import { wrongType } from '../options/check.js';
 import type { Source } from '../types.js';
+import { releasingIterator } from './iterators.js';
 
 /** A batch's source. Its iterator is taken at once: a readline interface loses lines if it is taken later. */
 export class Reader<I> {
@@ -21,7 +22,7 @@ export class Reader<I> {
       this.array = source;
     } else if (allowAsync && typeof async === 'function') {
       this.isAsync = true;
-      this.#iterator = async.call(source);
+      this.#iterator = releasingIterator(source, async);
     } else if (typeof sync === 'function') {
       this.#iterator = sync.call(source);
       this.#size =
