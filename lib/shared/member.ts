@@ -16,14 +16,15 @@ const UPDATE_OPTIONS = new Set(['concurrency', 'rate']);
 
 type Stats = Awaited<ReturnType<SharedLimit['stats']>>;
 
-/** `process.exit()` runs no native cleanup, and slots that are not given back stay taken for a whole lease. */
+/** `process.exit()` runs no native cleanup, and permits that are not given back stay taken for a whole lease. */
 const open = new Set<Membership>();
 const departAll = (): void => open.forEach((membership) => membership.depart());
 
-/** This thread's side of a shared limit. It passes wake-ups on to its pools. */
+/** This thread's side of a shared limit. It passes wake-ups on to the pools that have mail. */
 export class Member extends EventEmitter<RedisLimitEvents> implements SharedLimit {
   readonly name: string;
-  readonly #busyPools = new Set<Driver>();
+  /** By the id of each one's channel. */
+  readonly #busyPools = new Map<number, Driver>();
   readonly #waitingPools = new Set<Driver>();
   readonly #membership: Membership;
   readonly #requests = new Map<number, (reply: Message) => void>();
@@ -69,8 +70,8 @@ export class Member extends EventEmitter<RedisLimitEvents> implements SharedLimi
 
   /** Only busy pools are kept, so that one that is dropped can be collected. */
   noteBusy(pool: Driver, busy: boolean): void {
-    if (busy) this.#busyPools.add(pool);
-    else this.#busyPools.delete(pool);
+    if (busy) this.#busyPools.set(pool.channel.id, pool);
+    else this.#busyPools.delete(pool.channel.id);
   }
 
   noteWaiting(pool: Driver, waiting: boolean): void {
@@ -81,7 +82,7 @@ export class Member extends EventEmitter<RedisLimitEvents> implements SharedLimi
 
   async #leave(): Promise<void> {
     const left = this.#request((id) => this.#membership.leave(id));
-    for (const pool of this.#busyPools) pool.wake();
+    for (const pool of this.#busyPools.values()) pool.wake();
     // What could not be given back comes back when its lease ends.
     await left.catch(() => {});
     this.#membership.dispose();
@@ -96,7 +97,7 @@ export class Member extends EventEmitter<RedisLimitEvents> implements SharedLimi
 
   #request(send: (id: number) => void): Promise<Stats> {
     // What was submitted earlier in this tick comes before the request.
-    for (const pool of this.#busyPools) pool.channel.inspect(Layout.Running);
+    for (const pool of this.#busyPools.values()) pool.channel.inspect(Layout.Running);
     return new Promise((resolve, reject) => {
       const id = (this.#requestsMade = (this.#requestsMade + 1) % 2 ** 31);
       send(id);
@@ -106,7 +107,7 @@ export class Member extends EventEmitter<RedisLimitEvents> implements SharedLimi
   }
 
   #onWake(): void {
-    for (const pool of this.#busyPools) pool.wake();
+    for (const id of this.#membership.takePoolsWithMail()) this.#busyPools.get(id)?.wake();
     this.#readMessages();
   }
 

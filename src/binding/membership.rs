@@ -10,7 +10,7 @@ use napi::{Env, Error, Result};
 use napi_derive::napi;
 
 use super::{decode, encode};
-use crate::shared::{Limits, Link, Member, Notice, Request, Waker, process, redis};
+use crate::shared::{Limits, Link, Member, Notice, PoolId, Request, Waker, process, redis};
 
 #[napi(object, object_to_js = false)]
 pub struct Declaration {
@@ -72,9 +72,9 @@ impl From<Notice> for Message {
     }
 }
 
-type Slot = Rc<RefCell<Option<Member>>>;
+type MemberCell = Rc<RefCell<Option<Member>>>;
 
-fn depart(member: &Slot) {
+fn depart(member: &MemberCell) {
     if let Some(member) = member.take() {
         drop(member);
         redis::await_departures();
@@ -84,7 +84,7 @@ fn depart(member: &Slot) {
 #[napi]
 pub struct Membership {
     /// Empty once it has left, or its thread is ending.
-    member: Slot,
+    member: MemberCell,
 }
 
 #[napi]
@@ -136,6 +136,12 @@ impl Membership {
         self.with_member(Member::take_notices).unwrap_or_default().into_iter().map(Message::from).collect()
     }
 
+    /// The ids of the pools that need an exchange. Call it after every `wake`.
+    #[napi(catch_unwind)]
+    pub fn take_pools_with_mail(&self) -> Vec<u32> {
+        self.with_member(Member::take_pools_with_mail).unwrap_or_default()
+    }
+
     /// Lets go of `wake`, and of all that is still held.
     #[napi(catch_unwind)]
     pub fn dispose(&self) {
@@ -163,8 +169,8 @@ impl Membership {
         Ok(Self { member })
     }
 
-    pub fn link(&self) -> Result<Link> {
-        self.with_member(Member::link)
+    pub fn link(&self, pool: PoolId) -> Result<Link> {
+        self.with_member(|member| member.link(pool))
     }
 
     fn with_member<T>(&self, action: impl FnOnce(&Member) -> T) -> Result<T> {

@@ -73,7 +73,7 @@ impl Connection {
     /// Makes every attempt of the pool ask `membership` for a permit.
     #[napi(catch_unwind)]
     pub fn attach(&self, pool: u32, membership: &Membership) -> Result<()> {
-        Ok(self.engine.borrow_mut().attach(pool, membership.link()?)?)
+        Ok(self.engine.borrow_mut().attach(pool, membership.link(pool)?)?)
     }
 
     #[napi(catch_unwind)]

@@ -15,8 +15,8 @@ pub struct Counter {
 }
 
 impl Counter {
-    pub fn new(limits: Limits) -> Self {
-        let mut counter = Self { concurrency: 0, used: 0, window: Window::default(), epoch: Instant::now() };
+    pub fn new(limits: Limits, epoch: Instant) -> Self {
+        let mut counter = Self { concurrency: 0, used: 0, window: Window::default(), epoch };
         counter.set_limits(limits);
         counter
     }
@@ -30,8 +30,8 @@ impl Counter {
         self.window.rate = limits.rate;
     }
 
-    pub fn allows(&mut self, weight: u64) -> bool {
-        self.window.advance(self.now());
+    pub fn allows(&mut self, weight: u64, now: Instant) -> bool {
+        self.window.advance(self.since_epoch(now));
         self.window.available() > 0 && (weight == 0 || fits(weight, self.used, self.concurrency))
     }
 
@@ -40,11 +40,11 @@ impl Counter {
         self.window.reserve();
     }
 
-    pub fn give_back(&mut self, returns: Returns) {
+    pub fn give_back(&mut self, returns: Returns, now: Instant) {
         self.used -= returns.weight;
         self.window.unreserve(returns.started + returns.unstarted);
+        let now = self.since_epoch(now);
         for _ in 0..returns.started {
-            let now = self.now();
             self.window.advance(now);
             self.window.log(now);
         }
@@ -59,8 +59,8 @@ impl Counter {
         self.epoch.checked_add(millis(self.window.opens_at())?)
     }
 
-    fn now(&self) -> f64 {
-        self.epoch.elapsed().as_secs_f64() * 1000.0
+    fn since_epoch(&self, now: Instant) -> f64 {
+        now.duration_since(self.epoch).as_secs_f64() * 1000.0
     }
 }
 

@@ -1,8 +1,8 @@
-//! Carries one scheduler's asks to a hub, and the grants back.
+//! Carries one scheduler's demand to a hub, and the grants back.
 
 use std::time::Instant;
 
-use super::seats::{MemberId, SeatId};
+use super::accounts::AccountId;
 use super::{Shared, lock};
 use crate::scheduler::Scheduler;
 
@@ -11,41 +11,30 @@ const MOST_WANTS: usize = 64;
 
 /// Dropping it gives back all that the pool holds.
 pub struct Link {
-    hub: Shared,
-    seat: SeatId,
+    pub(super) hub: Shared,
+    pub(super) account: AccountId,
 }
 
 impl Link {
-    pub(super) fn new(hub: Shared, member: MemberId) -> Self {
-        let seat = lock(&hub).seats.add(member);
-        Self { hub, seat }
-    }
-
     pub fn is_closed(&self) -> bool {
-        lock(&self.hub).seats.is_closed(self.seat)
+        lock(&self.hub).accounts.is_closed(self.account)
     }
 
     pub fn exchange(&self, scheduler: &mut Scheduler) {
         loop {
             let demand = scheduler.take_demand(MOST_WANTS);
-            let mail = {
-                let mut hub = lock(&self.hub);
-                let returns = hub.seats.report(self.seat, demand);
-                hub.supply.give_back(returns);
-                hub.distribute(Some(self.seat));
-                hub.seats.collect(self.seat)
-            };
+            let mail = lock(&self.hub).exchange(self.account, demand, Instant::now());
             if mail.closed {
                 return scheduler.close_gate();
             }
             if mail.lease_lost {
                 scheduler.lose_permits();
             }
-            mail.permits.iter().for_each(|weight| scheduler.grant(*weight));
+            mail.grants.iter().for_each(|weight| scheduler.grant(*weight));
             let delay = mail.ask_again_at.map(|at| at.saturating_duration_since(Instant::now()));
             scheduler.ask_again_after(delay.map(|delay| delay.as_secs_f64() * 1000.0));
-            // A try that was beyond the wants shown has not been considered while permits keep coming.
-            if mail.permits.is_empty() && !scheduler.deny_single_tries(mail.single_tries_answered) {
+            // A try that was beyond the wants shown has not been considered while grants keep coming.
+            if mail.grants.is_empty() && !scheduler.deny_single_tries(mail.single_tries_answered) {
                 return;
             }
         }
@@ -55,8 +44,7 @@ impl Link {
 impl Drop for Link {
     fn drop(&mut self) {
         let mut hub = lock(&self.hub);
-        let returns = hub.seats.remove(self.seat);
-        hub.supply.give_back(returns);
-        hub.distribute(None);
+        let returns = hub.accounts.remove(self.account);
+        hub.give_back(returns, Instant::now());
     }
 }

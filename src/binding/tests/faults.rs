@@ -58,7 +58,7 @@ fn a_pool_with_work_takes_no_shared_limit() {
     let member = join("late", 1, Box::new(|| {}));
     let mut wire = Wire::new();
     open_with_one_task(&mut wire, 0, None);
-    assert!(matches!(wire.engine.attach(0, member.link()), Err(Fault::Malformed(_))));
+    assert!(matches!(wire.engine.attach(0, member.link(0)), Err(Fault::Malformed(_))));
 }
 
 #[test]

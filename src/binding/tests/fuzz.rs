@@ -94,7 +94,7 @@ fn play(seed: u64, tally: &mut Tally) {
             }
         }
         if length == 1 && random.bool() || random.u8(..50) == 0 {
-            drop(wire.engine.attach(pool as u32, member.link()));
+            drop(wire.engine.attach(pool as u32, member.link(pool as u32)));
         }
         if random.u8(..40) == 0
             && let Ok(scheduler) = wire.engine.scheduler(pick(random, &[0, 1, 2, 3, u32::MAX]))

@@ -56,7 +56,7 @@ fn send(wire: &mut Wire, pool: u32, commands: &[Written]) -> Result<(), Fault> {
 fn open_with_one_task(wire: &mut Wire, pool: u32, shared: Option<&Member>) {
     send(wire, pool, &[(Command::Open, &[1.0, 9.0, 0.0, 0.0, 1.0, 9.0, -1.0, 0.0, 0.0, 0.0, 1.0, 0.0])]).unwrap();
     if let Some(member) = shared {
-        wire.engine.attach(pool, member.link()).unwrap();
+        wire.engine.attach(pool, member.link(pool)).unwrap();
     }
     send(wire, pool, &[(Command::Submit, &[0.0])]).unwrap();
 }

@@ -5,7 +5,7 @@ mod script;
 mod session;
 
 use std::sync::{Arc, Condvar, Mutex, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use redis::io::tcp::TcpSettings;
 use redis::{Client, IntoConnectionInfo, ProtocolVersion, RedisResult, TlsCertificates};
@@ -67,22 +67,22 @@ pub fn join(options: Options, limits: Limits, unique: String, waker: Waker) -> R
     hubs.retain(|(_, hub)| hub.strong_count() > 0);
     for shared in hubs.iter().filter(|(known, _)| *known == options).filter_map(|(_, hub)| hub.upgrade()) {
         let mut hub = lock(&shared);
-        if hub.supply.retired {
+        if hub.backend.retired {
             continue;
         }
-        let id = hub.seats.join(waker);
-        if let Reach::Down(cause) = &hub.supply.reach {
+        let id = hub.admit(waker);
+        if let Reach::Down(cause) = &hub.backend.reach {
             let notice = Notice::Unavailable(cause.clone());
-            hub.seats.notify(id, notice);
+            hub.accounts.members.notify(id, notice);
         }
-        hub.supply.declaration = Some(limits);
-        hub.supply.call_within(Duration::ZERO);
+        hub.backend.declare(limits, Instant::now());
         return Ok(Member { id, hub: shared.clone() });
     }
 
     let (client, runtime) = (client(&options)?, runtime()?);
-    let hub = Hub::share(Remote::new(limits, options.fallback, Timing { lease: options.lease }));
-    let id = lock(&hub).seats.join(waker);
+    let remote = Remote::new(limits, options.fallback, Timing { lease: options.lease }, Instant::now());
+    let hub = Arc::new(Mutex::new(Hub::new(remote)));
+    let id = lock(&hub).admit(waker);
     runtime.spawn(Session { hub: Arc::clone(&hub), client, address: Address::new(&options.name, unique) }.run());
     hubs.push((options, Arc::downgrade(&hub)));
     Ok(Member { id, hub })
@@ -133,7 +133,7 @@ impl Drop for Departure {
     }
 }
 
-/// For a thread that is ending: without this, the process could be gone before Redis hears, and its slots with it.
+/// For a thread that is ending: without this, the process could be gone before Redis hears, and its permits with it.
 pub fn await_departures() {
     drop(DEPARTURES.1.wait_timeout_while(lock(&DEPARTURES.0), Duration::from_millis(500), |count| *count > 0));
 }

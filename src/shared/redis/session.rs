@@ -26,7 +26,7 @@ impl Session {
     /// Ends when the last member has left.
     pub async fn run(self) {
         select(pin!(self.stay_connected()), pin!(self.watch_lease())).await;
-        lock(&self.hub).supply.departure = None;
+        lock(&self.hub).backend.departure = None;
     }
 
     async fn stay_connected(&self) {
@@ -39,14 +39,14 @@ impl Session {
             };
             let timing = {
                 let mut hub = lock(&self.hub);
-                if hub.supply.reach == Reach::Up {
+                if hub.backend.reach == Reach::Up {
                     backoff = FIRST_BACKOFF;
                 }
-                hub.lose_reach(self.explain(&cause));
-                if hub.supply.retired {
+                hub.lose_reach(self.explain(&cause), Instant::now());
+                if hub.backend.retired {
                     return;
                 }
-                hub.supply.timing
+                hub.backend.timing
             };
             // Jitter, or a whole fleet would come back in one instant.
             tokio::time::sleep(backoff.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
@@ -56,8 +56,8 @@ impl Session {
 
     async fn converse(&self) -> RedisResult<()> {
         let (timing, bell) = {
-            let remote = &lock(&self.hub).supply;
-            (remote.timing, Arc::clone(&remote.bell))
+            let remote = &lock(&self.hub).backend;
+            (remote.timing, Arc::clone(&remote.next_call.bell))
         };
         let hub = Arc::clone(&self.hub);
         let config = AsyncConnectionConfig::new()
@@ -70,9 +70,9 @@ impl Session {
         let mut connection = self.client.get_multiplexed_async_connection_with_config(&config).await?;
         connection.subscribe(self.address.channel()).await?;
         loop {
-            let report = lock(&self.hub).begin_call();
+            let report = lock(&self.hub).begin_call(Instant::now());
             let answer = script::sync(&mut connection, &self.address, &report).await?;
-            lock(&self.hub).end_call(answer);
+            lock(&self.hub).end_call(answer, Instant::now());
             if report.totals.members == 0 {
                 return Ok(());
             }
@@ -85,7 +85,7 @@ impl Session {
 
     /// `None` if it is due now.
     fn next_call(&self) -> Option<Instant> {
-        Some(lock(&self.hub).supply.due).filter(|due| *due > Instant::now())
+        Some(lock(&self.hub).backend.next_call.due()).filter(|due| *due > Instant::now())
     }
 
     /// Apart from the connection, which may be stuck for longer than the lease has left.
@@ -93,8 +93,9 @@ impl Session {
         loop {
             let next = {
                 let mut hub = lock(&self.hub);
-                hub.check_lease();
-                hub.supply.lease_ends.unwrap_or_else(|| Instant::now() + hub.supply.timing.renewal())
+                let now = Instant::now();
+                hub.check_lease(now);
+                hub.backend.lease_ends.unwrap_or(now + hub.backend.timing.renewal())
             };
             sleep_until(next.into()).await;
         }
@@ -113,8 +114,8 @@ impl Session {
 fn on_push(hub: &Shared<Remote>, push: PushInfo) {
     let text = Msg::from_push_info(push).and_then(|message| message.get_payload::<String>().ok());
     match text.and_then(|text| News::parse(&text).ok()) {
-        Some(news) => lock(hub).hear(news),
+        Some(news) => lock(hub).hear(news, Instant::now()),
         // Such as a disconnection. A call will find out.
-        None => lock(hub).supply.call_within(Duration::ZERO),
+        None => lock(hub).backend.next_call.bring_to(Instant::now()),
     }
 }

@@ -5,7 +5,7 @@
 local VERSION = '1'
 local UPDATE_KEPT = 7 * 24 * 3600 * 1000
 
-local STATE, MEMBERS, LEASES, TURNS, STARTS = unpack(KEYS)
+local STATE, MEMBERS, LEASES, ROTATION, STARTS = unpack(KEYS)
 local me, channels, declaration, last_declaration = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 
 local function numbers(text)
@@ -44,7 +44,7 @@ local all_held, all_reserved, active, counter, paused_until, kept_until =
 
 -- Members
 
-local FIELDS = { 'serial', 'granted_weight', 'granted_starts', 'held', 'reserved', 'queued', 'since', 'handles', 'turn' }
+local FIELDS = { 'serial', 'granted_weight', 'granted_starts', 'held', 'reserved', 'queued', 'since', 'handles', 'place' }
 local loaded, changed, granted = {}, {}, {}
 
 local function parse(record)
@@ -73,17 +73,17 @@ local function forget(id)
   loaded[id], changed[id] = false, nil
   redis.call('HDEL', MEMBERS, id)
   redis.call('ZREM', LEASES, id)
-  redis.call('ZREM', TURNS, id)
+  redis.call('ZREM', ROTATION, id)
 end
 
--- Retries go out of turn: they hold the very slots that the member in front may be waiting for.
+-- Retries go first: they hold the very permits that the member in front may be waiting for.
 local function line_up(id, member)
   changed[id] = member
   if member.wants[1] then
-    redis.call('ZADD', TURNS, member.wants[1] == 0 and 0 or member.turn, id)
-    redis.call('PEXPIREAT', TURNS, kept_until)
+    redis.call('ZADD', ROTATION, member.wants[1] == 0 and 0 or member.place, id)
+    redis.call('PEXPIREAT', ROTATION, kept_until)
   else
-    redis.call('ZREM', TURNS, id)
+    redis.call('ZREM', ROTATION, id)
   end
 end
 
@@ -158,7 +158,7 @@ else
     queued = math.max(0, queued - unseen_starts),
     since = math.floor(now - waited),
     handles = handles,
-    turn = before and before.wants[1] and before.turn or next_number(),
+    place = before and before.wants[1] and before.place or next_number(),
     wants = { unpack(wants, unseen_starts + 1) },
   }
   loaded[me] = member
@@ -175,7 +175,7 @@ if rate_limit > 0 then
   recent_starts = redis.call('ZCARD', STARTS)
 end
 
--- Grants, one at a time and in turn. A want that does not fit holds back the rest, so that it is never starved.
+-- Grants, one at a time, round robin. A want that does not fit holds back the rest, so that it is never starved.
 
 local function is_listening(id)
   return id == me or granted[id] or redis.call('PUBSUB', 'NUMSUB', channels .. id)[2] > 0
@@ -183,12 +183,12 @@ end
 
 local first, opens_at
 while true do
-  first = redis.call('ZRANGE', TURNS, 0, 0)[1]
+  first = redis.call('ZRANGE', ROTATION, 0, 0)[1]
   if not first then break end
   local member = find(first)
   local weight = member and member.wants[1]
   if not weight then
-    redis.call('ZREM', TURNS, first)
+    redis.call('ZREM', ROTATION, first)
   elseif not is_listening(first) then
     -- It would keep what it is given until its lease ends.
     tally(member, -1)
@@ -210,7 +210,7 @@ while true do
     table.remove(member.wants, 1)
     member.granted_weight, member.granted_starts = member.granted_weight + weight, member.granted_starts + 1
     member.held, member.reserved = member.held + weight, member.reserved + 1
-    if weight > 0 then member.queued, member.turn = math.max(0, member.queued - 1), next_number() end
+    if weight > 0 then member.queued, member.place = math.max(0, member.queued - 1), next_number() end
     tally(member, 1)
     line_up(first, member)
     granted[first] = member
@@ -241,7 +241,7 @@ end
 
 -- The answer
 
--- Up to its share, a member may pass a freed slot to its own next task without asking.
+-- Up to its share, a member may pass a freed permit to its own next task without asking.
 local share = concurrency / math.max(1, active)
 if first and first ~= me and loaded[first].wants[1] > math.ceil(share) then share = 0 end
 

@@ -1,24 +1,33 @@
-//! This process's account of a limit that lives in Redis. It does no I/O: `session` carries its reports and answers.
+//! This process's side of a limit that lives in Redis. It does no I/O and reads no clock: `session` carries its reports
+//! and answers.
 
 mod calls;
+mod next_call;
+mod outbox;
+mod settings;
+mod share;
+mod stock;
+#[cfg(test)]
+mod tests;
+mod told;
 
-use std::collections::VecDeque;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use tokio::sync::Notify;
-
-use self::calls::Call;
-use super::script::Granted;
+use self::calls::Calls;
+use self::next_call::NextCall;
+use self::outbox::Outbox;
+use self::settings::Settings;
+use self::share::Share;
+use self::stock::Stock;
+use self::told::{LAZILY, Told};
 use super::{Departure, Timing};
 use crate::scheduler::gate::Returns;
+use crate::shared::accounts::Accounts;
 use crate::shared::counter::Counter;
-use crate::shared::seats::{MemberId, Seats};
-use crate::shared::{Limits, Notice, Outlook, Request, Supply};
+use crate::shared::mailboxes::MemberId;
+use crate::shared::{Backend, Limits, Notice, Outlook, Request, Totals};
 
 const MOST_WANTS: u64 = 256;
-/// How long news that frees nothing, such as the depth of the queue, may wait for a call to ride on.
-const LAZILY: Duration = Duration::from_millis(40);
 
 #[derive(PartialEq)]
 pub enum Reach {
@@ -27,177 +36,119 @@ pub enum Reach {
     Down(String),
 }
 
-type Pending = (MemberId, u32, Request);
-
 pub struct Remote {
     pub timing: Timing,
     pub reach: Reach,
-    /// Until Redis has heard it.
-    pub declaration: Option<Limits>,
+    pub next_call: NextCall,
+    pub lease_ends: Option<Instant>,
     /// Set when the last member has gone. A later one starts afresh.
     pub retired: bool,
-    /// When the next call should be made. `bell` rings when that comes closer.
-    pub due: Instant,
-    pub bell: Arc<Notify>,
-    pub lease_ends: Option<Instant>,
     pub departure: Option<Departure>,
 
     /// All that is in use. Its limits apply only while Redis is out of reach.
     counter: Counter,
-    limits: Limits,
-    last_declaration: Limits,
-    changed_at: u64,
-    seen: Granted,
-    /// Granted or freed a moment ago. What the pools do not take at once goes back.
-    fresh: Granted,
-    freed: u64,
-    started: u64,
-    share: f64,
-    share_ends: Instant,
-    turn_passes: u32,
-    turn_ends: Instant,
-    has_peers: bool,
-    /// What Redis believes.
-    told_wants: VecDeque<u64>,
-    told_depth: (u64, u64),
-    told_round: u64,
-    considered: u64,
-    serial: u64,
-    requests: VecDeque<Pending>,
-    call: Option<Call>,
+    settings: Settings,
+    stock: Stock,
+    share: Share,
+    told: Told,
+    outbox: Outbox,
+    calls: Calls,
 }
 
 impl Remote {
-    pub fn new(limits: Limits, fallback: u64, timing: Timing) -> Self {
-        let now = Instant::now();
+    pub fn new(limits: Limits, fallback: u64, timing: Timing, now: Instant) -> Self {
         Self {
             timing,
             reach: Reach::Connecting,
-            declaration: Some(limits),
-            retired: false,
-            due: now,
-            bell: Arc::default(),
+            next_call: NextCall::at(now),
             lease_ends: None,
+            retired: false,
             departure: None,
-            counter: Counter::new(Limits { concurrency: fallback, ..limits }),
-            limits,
-            last_declaration: limits,
-            changed_at: 0,
-            seen: Granted::default(),
-            fresh: Granted::default(),
-            freed: 0,
-            started: 0,
-            share: 0.0,
-            share_ends: now,
-            turn_passes: 0,
-            turn_ends: now,
-            has_peers: false,
-            told_wants: VecDeque::new(),
-            told_depth: (0, 0),
-            told_round: 0,
-            considered: 0,
-            serial: 0,
-            requests: VecDeque::new(),
-            call: None,
+            counter: Counter::new(Limits { concurrency: fallback, ..limits }, now),
+            settings: Settings::declared(limits),
+            stock: Stock::default(),
+            share: Share::none(now),
+            told: Told::default(),
+            outbox: Outbox::default(),
+            calls: Calls::default(),
         }
     }
 
-    pub fn call_within(&mut self, delay: Duration) {
-        if let Some(due) = Instant::now().checked_add(delay).filter(|due| *due < self.due) {
-            self.due = due;
-            self.bell.notify_one();
-        }
+    pub fn declare(&mut self, limits: Limits, now: Instant) {
+        self.settings.declaration = Some(limits);
+        self.next_call.bring_to(now);
     }
 
     fn fallback(&self) -> u64 {
         self.counter.limits().concurrency
     }
 
-    fn wants(&self, seats: &Seats) -> VecDeque<u64> {
-        seats.wants(self.limits.concurrency.min(MOST_WANTS) as usize)
+    /// What a call made now would tell.
+    fn to_tell(&self, accounts: &Accounts, Totals { queued, members, .. }: Totals) -> Told {
+        let wants = accounts.wants(self.settings.limits.concurrency.min(MOST_WANTS) as usize);
+        Told { wants, queued, members, last_try: accounts.last_try }
     }
 
-    /// Saves a round trip, and is fair as long as the process stays within its share.
-    fn pass_on(&mut self, weight: u64) -> bool {
-        let (now, needed) = (Instant::now(), (self.counter.used + weight) as f64);
-        if self.limits.rate.is_some() || now >= self.share_ends || weight > self.freed {
-            return false;
+    /// Under a rate, every start needs Redis.
+    fn take_freed(&mut self, weight: u64, now: Instant) -> bool {
+        let allowed = self.settings.limits.rate.is_none()
+            && weight <= self.stock.freed
+            && self.share.take(weight, self.counter.used, now);
+        if allowed {
+            self.stock.freed -= weight;
+            self.next_call.bring_within(LAZILY, now);
         }
-        if weight > 0 && needed > self.share {
-            if needed > self.share.ceil() || self.turn_passes == 0 || now >= self.turn_ends {
-                return false;
-            }
-            self.turn_passes -= 1;
-        }
-        self.freed -= weight;
-        true
-    }
-
-    /// How soon Redis should hear of the pools' present state, if it is news.
-    fn urgency(&self, seats: &Seats, depth: (u64, u64)) -> Option<Duration> {
-        let (wants, told) = (self.wants(seats), &self.told_wants);
-        let is_misled = wants.iter().zip(told).any(|(want, told)| want != told) || wants.is_empty() != told.is_empty();
-        let is_running_low = wants.len() > told.len() * 2;
-        let holds_up_rate = self.limits.rate.is_some() && self.started > 0;
-        let has_surplus = self.freed + self.fresh.weight + self.fresh.starts > 0;
-        if is_misled || is_running_low || holds_up_rate || has_surplus || seats.round > self.told_round {
-            Some(Duration::ZERO)
-        } else {
-            (wants.len() != told.len() || depth != self.told_depth).then_some(LAZILY)
-        }
+        allowed
     }
 }
 
-impl Supply for Remote {
-    fn take(&mut self, weight: u64) -> bool {
-        if let Reach::Down(_) = self.reach {
-            if self.fallback() == 0 || !self.counter.allows(weight) {
-                return false;
-            }
-        } else if self.fresh.starts > 0 && self.fresh.weight >= weight {
-            self.fresh.starts -= 1;
-            self.fresh.weight -= weight;
-        } else if self.pass_on(weight) {
-            self.call_within(LAZILY);
-        } else {
-            return false;
+impl Backend for Remote {
+    fn take(&mut self, weight: u64, now: Instant) -> bool {
+        let allowed = match self.reach {
+            Reach::Down(_) => self.fallback() > 0 && self.counter.allows(weight, now),
+            Reach::Connecting | Reach::Up => self.stock.take_fresh(weight) || self.take_freed(weight, now),
+        };
+        if allowed {
+            self.counter.take(weight);
         }
-        self.counter.take(weight);
-        true
+        allowed
     }
 
-    fn give_back(&mut self, returns: Returns) {
-        self.counter.give_back(returns);
-        self.freed += returns.weight;
-        self.started += returns.started;
+    fn give_back(&mut self, returns: Returns, now: Instant) {
+        self.counter.give_back(returns, now);
+        self.stock.freed += returns.weight;
+        self.outbox.started += returns.started;
         if returns.unstarted > 0 {
-            self.call_within(Duration::ZERO);
+            self.next_call.bring_to(now);
         }
     }
 
-    fn settle(&mut self, seats: &Seats) -> Outlook {
-        let totals = seats.totals();
+    fn settle(&mut self, accounts: &Accounts, now: Instant) -> Outlook {
+        let totals = accounts.totals(now);
         if totals.members == 0 && !std::mem::replace(&mut self.retired, true) {
             self.departure = (self.reach == Reach::Up).then(Departure::begin);
-            self.due = Instant::now();
-            self.bell.notify_one();
+            self.next_call.bring_to(now);
         }
-        let urgency = self.urgency(seats, (totals.queued, totals.members));
-        (self.fresh, self.freed) = (Granted::default(), 0);
+        let has_surplus = self.stock.clear();
         if let Reach::Down(_) = self.reach {
             return Outlook { considered: u64::MAX, ask_again_at: self.counter.rate_opens_at() };
         }
-        if let Some(delay) = urgency {
-            self.call_within(delay);
+        let holds_up_rate = self.settings.limits.rate.is_some() && self.outbox.started > 0;
+        if has_surplus || holds_up_rate {
+            self.next_call.bring_to(now);
+        } else if self.next_call.due() > now
+            && let Some(delay) = self.told.urgency(&self.to_tell(accounts, totals))
+        {
+            self.next_call.bring_within(delay, now);
         }
-        Outlook { considered: self.considered, ask_again_at: None }
+        Outlook { considered: self.calls.considered, ask_again_at: None }
     }
 
-    fn request(&mut self, seats: &mut Seats, member: MemberId, id: u32, request: Request) {
+    fn request(&mut self, accounts: &mut Accounts, member: MemberId, id: u32, request: Request, now: Instant) {
         if let Reach::Down(cause) = &self.reach {
-            return seats.notify(member, Notice::Reply(id, Err(cause.clone())));
+            return accounts.members.notify(member, Notice::Reply(id, Err(cause.clone())));
         }
-        self.requests.push_back((member, id, request));
-        self.call_within(Duration::ZERO);
+        self.outbox.requests.push((member, id, request));
+        self.next_call.bring_to(now);
     }
 }

@@ -1,0 +1,47 @@
+//! When a freed permit may go to this process's next task without a round trip. That is fair while the process stays
+//! within its share of the limit.
+
+use std::time::{Duration, Instant};
+
+/// How long a share is trusted, and so how long a newcomer may wait for the others to make room.
+const SHARE_LASTS: Duration = Duration::from_millis(100);
+/// A permit that does not divide evenly rotates through the fleet. Each process uses that spare for a few tasks, if they
+/// are so short that a round trip after each would leave it idle.
+const SPARE_LASTS: Duration = Duration::from_millis(25);
+const SPARE_USES: u32 = 3;
+
+pub struct Share {
+    permits: f64,
+    ends: Instant,
+    spare_uses: u32,
+    spare_ends: Instant,
+}
+
+impl Share {
+    pub fn none(now: Instant) -> Self {
+        Self { permits: 0.0, ends: now, spare_uses: 0, spare_ends: now }
+    }
+
+    pub fn set(&mut self, permits: f64, as_of: Instant) {
+        (self.permits, self.ends) = (permits, as_of + SHARE_LASTS);
+    }
+
+    pub fn renew_spare(&mut self, now: Instant) {
+        (self.spare_uses, self.spare_ends) = (SPARE_USES, now + SPARE_LASTS);
+    }
+
+    /// Whether `weight` may be added to the permits that are `used`.
+    pub fn take(&mut self, weight: u64, used: u64, now: Instant) -> bool {
+        let needed = (used + weight) as f64;
+        if now >= self.ends {
+            return false;
+        }
+        if weight > 0 && needed > self.permits {
+            if needed > self.permits.ceil() || self.spare_uses == 0 || now >= self.spare_ends {
+                return false;
+            }
+            self.spare_uses -= 1;
+        }
+        true
+    }
+}

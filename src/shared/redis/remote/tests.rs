@@ -1,0 +1,118 @@
+//! Leases and outages in virtual time. Each test plays Redis.
+
+use std::time::{Duration, Instant};
+
+use super::Remote;
+use crate::scheduler::gate::Returns;
+use crate::shared::redis::Timing;
+use crate::shared::redis::script::{Answer, Granted, News};
+use crate::shared::tests::{Rig, demand, finished};
+use crate::shared::{Limits, Totals};
+
+const LIMITS: Limits = Limits { concurrency: 4, rate: None };
+const LEASE: u64 = 10_000;
+
+fn rig(fallback: u64, pools: u32) -> Rig<Remote> {
+    let timing = Timing { lease: Duration::from_millis(LEASE) };
+    Rig::new(|now: Instant| Remote::new(LIMITS, fallback, timing, now), pools)
+}
+
+/// So many grants of one permit in all.
+fn news(total: u64) -> News {
+    News { granted: Granted { weight: total, starts: total }, call_again_in: None }
+}
+
+impl Rig<Remote> {
+    fn call(&mut self, sent_at: u64, answered_at: u64, granted: u64) {
+        self.hub.begin_call(self.at(sent_at));
+        let (limits, declaration, totals) = (LIMITS, LIMITS, Totals::default());
+        let answer =
+            Answer { news: news(granted), limits, declaration, changed_at: 0, share: 2.0, processes: 2, totals };
+        self.hub.end_call(answer, self.at(answered_at));
+    }
+
+    /// Pool 0 holds one permit, by a call sent at 0 and answered at 50.
+    fn with_a_permit(mut self) -> Self {
+        self.exchange(0, demand(&[1]), 0);
+        self.call(0, 50, 1);
+        assert_eq!(self.woken(), [0]);
+        assert_eq!(self.exchange(0, demand(&[1]), 50).grants, [1]);
+        self
+    }
+
+    fn has_lost_lease(&mut self, time: u64) -> bool {
+        self.hub.check_lease(self.at(time));
+        self.exchange(0, demand(&[]), time).lease_lost
+    }
+}
+
+#[test]
+fn a_lease_runs_from_when_its_call_was_sent() {
+    let mut rig = rig(0, 1).with_a_permit();
+    assert!(!rig.has_lost_lease(LEASE - 1));
+    assert!(rig.has_lost_lease(LEASE));
+    assert_eq!(rig.woken(), [0]);
+}
+
+#[test]
+fn an_answer_renews_the_lease_unless_it_comes_too_late() {
+    for (answered_at, is_lost) in [(LEASE - 1, false), (LEASE, true)] {
+        let mut rig = rig(0, 1).with_a_permit();
+        rig.call(9_000, answered_at, 1);
+        assert_eq!(rig.has_lost_lease(9_000 + LEASE - 1), is_lost);
+    }
+}
+
+#[test]
+fn an_outage_ends_the_lease_only_without_a_fallback() {
+    for (fallback, is_lost) in [(0, true), (1, false)] {
+        let mut rig = rig(fallback, 1).with_a_permit();
+        rig.hub.lose_reach("down".into(), rig.at(100));
+        assert!(!rig.has_lost_lease(LEASE - 1));
+        assert_eq!(rig.has_lost_lease(LEASE), is_lost);
+    }
+}
+
+#[test]
+fn a_grant_is_void_if_the_lease_ends_before_it_is_heard_or_collected() {
+    for heard_at in [LEASE - 1, LEASE] {
+        let mut rig = rig(0, 1);
+        rig.exchange(0, demand(&[1]), 0);
+        rig.call(0, 0, 0);
+        rig.hub.hear(news(1), rig.at(heard_at));
+        rig.hub.check_lease(rig.at(LEASE));
+        assert_eq!(rig.exchange(0, demand(&[1]), LEASE).grants, []);
+        let report = rig.hub.begin_call(rig.at(LEASE));
+        assert_eq!((report.held, report.reserved, report.seen.starts), (0, 0, 1));
+    }
+}
+
+#[test]
+fn a_freed_permit_is_passed_on_only_while_the_share_is_trusted() {
+    for (time, grants) in [(99, 1), (100, 0)] {
+        let mut rig = rig(0, 1).with_a_permit();
+        assert_eq!(rig.exchange(0, finished(&[1]), time).grants.len(), grants);
+    }
+}
+
+#[test]
+fn starts_that_a_failed_call_carried_are_reported_again() {
+    let mut rig = rig(0, 1).with_a_permit();
+    let mut started = demand(&[]);
+    started.returns = Returns { weight: 0, started: 1, unstarted: 0 };
+    rig.exchange(0, started, 60);
+    assert_eq!(rig.hub.begin_call(rig.at(70)).started, 1);
+    rig.hub.lose_reach("down".into(), rig.at(80));
+    assert_eq!(rig.hub.begin_call(rig.at(90)).started, 1);
+}
+
+#[test]
+fn a_grant_wakes_one_pool_of_many() {
+    let mut rig = rig(0, 1000);
+    (0..1000).for_each(|pool| drop(rig.exchange(pool, demand(&[1]), 0)));
+    rig.call(0, 0, 0);
+    for pool in 0..1000 {
+        rig.hub.hear(news(u64::from(pool) + 1), rig.at(1));
+        assert_eq!(rig.woken(), [pool]);
+    }
+}

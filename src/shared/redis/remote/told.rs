@@ -1,0 +1,33 @@
+//! What Redis believes of this process's demand, and how soon a difference is worth a call.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+/// How long news that frees nothing, such as the depth of the queue, may wait for a call to ride on.
+pub const LAZILY: Duration = Duration::from_millis(40);
+
+#[derive(Default)]
+pub struct Told {
+    pub wants: VecDeque<u64>,
+    pub queued: u64,
+    pub members: u64,
+    pub last_try: u64,
+}
+
+impl Told {
+    /// Redis drops a want when it grants it.
+    pub fn note_grants(&mut self, count: u64) {
+        self.wants.drain(..self.wants.len().min(count as usize));
+    }
+
+    /// How soon Redis should hear `truth`, if it is news.
+    pub fn urgency(&self, truth: &Self) -> Option<Duration> {
+        let (wants, told) = (&truth.wants, &self.wants);
+        let is_misled = wants.iter().zip(told).any(|(want, told)| want != told) || wants.is_empty() != told.is_empty();
+        let is_running_low = wants.len() > told.len() * 2;
+        if is_misled || is_running_low || truth.last_try > self.last_try {
+            return Some(Duration::ZERO);
+        }
+        (wants.len() != told.len() || truth.queued != self.queued || truth.members != self.members).then_some(LAZILY)
+    }
+}
