@@ -147,6 +147,11 @@ interface BatchOptions<I = unknown> extends Omit<TaskOptions, 'weight' | 'key'> 
   key?: string | ((item: I) => string) | undefined;
   /** This batch's own limit in slots, inside the pool's: one request's share of a process-wide pool. */
   concurrency?: number | undefined;
+  /**
+   * With `perKey` and a `key` function: how many items may be read and not started, in looking past those that their
+   * keys hold back. Default 1, or all of an array.
+   */
+  buffer?: number | undefined;
   /** Called after each item ends. `done` includes `failed`; `total` is known for arrays, Sets and Maps. */
   onProgress?: ((progress: { done: number; failed: number; total: number | undefined }) => void) | undefined;
 }
@@ -175,7 +180,7 @@ type SettledResults<T extends readonly Task<unknown>[]> = {
   -readonly [K in keyof T]: PromiseSettledResult<Awaited<ReturnType<T[K]>>>;
 };
 /** The options of a batch that has a private pool. */
-type Alone<O> = Omit<O, 'concurrency' | 'priority' | 'maxWait' | 'key' | 'kind'>;
+type Alone<O> = Omit<O, 'concurrency' | 'priority' | 'maxWait' | 'key' | 'kind' | 'buffer'>;
 interface PoolOptions extends Pick<TaskOptions, 'maxWait' | 'timeout' | 'retry'> {
   /** Slots: a whole number from 1, or Infinity. */
   concurrency: number;

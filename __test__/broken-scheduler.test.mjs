@@ -6,15 +6,17 @@ import { runInChild } from './support/child.mjs';
 async function breakOnePool() {
   const { createRequire } = await import('node:module');
   const require = createRequire(`${process.cwd()}/`);
-  const { Connection, Command, Layout } = require('./binding.js');
+  const { Connection } = require('./binding.js');
   const { exchanger } = Connection.prototype;
   let sabotage = false;
   Connection.prototype.exchanger = function (memory) {
     const exchange = exchanger.call(this, memory);
     return () => {
       if (sabotage) {
-        memory.set([Command.Settled, 999], memory[Layout.CommandsEnd]);
-        memory[Layout.CommandsEnd] += 2;
+        // The request is the pool, the mode, the time and the end. This adds a segment with an unknown command.
+        const [pool, , , end] = memory;
+        memory.set([pool, end + 3, 255], end);
+        memory[3] += 3;
         sabotage = false;
       }
       exchange();
@@ -35,7 +37,7 @@ async function breakOnePool() {
 
   await new Promise(setImmediate);
   sabotage = true;
-  results.push(...(await Promise.allSettled([mapLimit([1], 1, (item) => item)])));
+  results.push(...(await Promise.allSettled([mapLimit(new Set([1]), 1, (item) => item)])));
   await new Promise(setImmediate);
   const served = [await healthy.run(() => 'served'), ...(await mapLimit(['mapped'], 1, (item) => item))];
   console.log(JSON.stringify([results.map(({ reason }) => reason.cause.message), served]));
@@ -44,6 +46,6 @@ async function breakOnePool() {
 test('a broken scheduler fails the tasks of its own pool, and no other pool or the process', async () => {
   const [causes, served] = JSON.parse((await runInChild(breakOnePool)).stdout);
   assert.equal(causes.length, 5);
-  for (const cause of causes) assert.match(cause, /malformed command: no such run/);
+  for (const cause of causes) assert.match(cause, /malformed command: the numbers mean nothing/);
   assert.deepEqual(served, ['served', 'mapped']);
 });

@@ -4,19 +4,21 @@ import { test } from 'node:test';
 import { arrivalsOf } from '../bench/drills/arrivals.mjs';
 import { contenders, FOR_OVERLOAD, spillway } from '../bench/drills/contenders.mjs';
 import { createDownstream } from '../bench/drills/downstream.mjs';
-import { drills, isDuring, PLACES, SLOTS, TROUBLE } from '../bench/drills/drills.mjs';
+import { drills, isDuring, PLACES, SHARED_TARGET, sharedDrills, SLOTS, TROUBLE } from '../bench/drills/drills.mjs';
 import { figuresOf } from '../bench/drills/figures.mjs';
 import { DURATION, play } from '../bench/drills/play.mjs';
+import { openReplicas } from '../bench/drills/replicas.mjs';
 import { virtualClock } from './support/clock.mjs';
 
 async function rehearse(t, id, { create }, callDownstream = createDownstream()) {
   const clock = virtualClock(t);
+  const drill = drills[id] ?? sharedDrills[id];
   const submit = await create();
   const [{ sends, ...peaks }] = await Promise.all([
-    play(drills[id], { submit, callDownstream, seed: id }),
+    play(drill, { submit, callDownstream, seed: id }),
     clock.advance(DURATION),
   ]);
-  return { ...figuresOf(drills[id], sends), ...peaks, sends };
+  return { ...figuresOf(drill, sends), ...peaks, sends };
 }
 
 function assertBetween(value, least, most) {
@@ -31,6 +33,20 @@ for (const id of Object.keys(drills)) {
     assert.equal(mostRunning, SLOTS);
     // A refusal is held until its promise has settled.
     assertBetween(mostHeld, SLOTS, SLOTS + PLACES + 20);
+  });
+}
+
+// A shared rate is left out: it is counted on the real clock.
+for (const id of ['shared-slow', 'shared-surge']) {
+  test(`${id}: replicas on one process limit keep 90% goodput within it`, async (t) => {
+    const create = async () => {
+      const { submit, close } = await openReplicas(sharedDrills[id]);
+      t.after(close);
+      return submit;
+    };
+    const { goodput, mostRunning } = await rehearse(t, id, { create });
+    assert.equal(mostRunning, SLOTS);
+    assertBetween(goodput, SHARED_TARGET, 1);
   });
 }
 

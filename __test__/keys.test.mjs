@@ -195,7 +195,7 @@ test("a permit holds its key, and close's grace ends the key's waiters", async (
   assertFulfilled(closing, undefined);
 });
 
-test("a batch's items start in source order, and none is refused for its key", async () => {
+test("a batch's item that its key holds back is not refused, and delays no other key", async () => {
   const pool = keyedPool({ maxQueue: 0 });
   const { mapper, started, finish } = heldMapper();
   const items = ['a1', 'b1', 'a2', 'c1'];
@@ -203,7 +203,7 @@ test("a batch's items start in source order, and none is refused for its key", a
   await settle();
   const other = hold(pool, { key: 'd' });
   await settle();
-  assert.deepEqual([started, other.calls], [['a1', 'b1'], 1]);
+  assert.deepEqual([started, other.calls], [['a1', 'b1', 'c1'], 1]);
   finish('a1');
   await settle();
   for (const item of items) finish(item);

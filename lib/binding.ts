@@ -1,9 +1,6 @@
 // The only file that touches the native addon.
 import type * as Binding from '../binding.js';
 
-// Constants, which tsc writes in where they are used.
-export { Bound, Cause, Command, Decision, Layout, Mode, Order, Outcome, Overflow, Reason, Sequel } from '../binding.js';
-
 export type Adviser = Binding.Adviser;
 export type Connection = Binding.Connection;
 export type Membership = Binding.Membership;

@@ -1,4 +1,5 @@
 import { checkChoice } from './options/check.js';
+import { Reason } from './protocol.js';
 
 /** More codes may be added. */
 export type PoolErrorCode =
@@ -59,11 +60,35 @@ export class PoolError extends Error {
 }
 PoolError.prototype.name = 'PoolError';
 
+const CODES: Partial<Record<Reason, PoolErrorCode>> = {
+  [Reason.QueueFull]: 'QUEUE_FULL',
+  [Reason.Evicted]: 'EVICTED',
+  [Reason.QueueTimeout]: 'QUEUE_TIMEOUT',
+  [Reason.Cleared]: 'CLEARED',
+  [Reason.Closed]: 'POOL_CLOSED',
+  [Reason.TaskTimeout]: 'TASK_TIMEOUT',
+  [Reason.Deadline]: 'DEADLINE_EXCEEDED',
+  [Reason.KeyQueueFull]: 'KEY_QUEUE_FULL',
+  [Reason.LeaseLost]: 'LEASE_LOST',
+};
+
+/** The refusals that a later try may get past. */
+const PASSING = new Set([Reason.QueueFull, Reason.KeyQueueFull, Reason.Evicted, Reason.QueueTimeout]);
+
+/** @internal For any reason but `Cancelled`, whose error is the signal's. */
+export function errorOf(reason: Reason, pool: string, started: boolean, retryAfterMs: number | undefined): PoolError {
+  return stacklessError(CODES[reason] as PoolErrorCode, {
+    pool,
+    started,
+    retryAfterMs: PASSING.has(reason) ? retryAfterMs : undefined,
+  });
+}
+
 // False under --frozen-intrinsics.
 const canHideStack = Object.getOwnPropertyDescriptor(Error, 'stackTraceLimit')?.writable === true;
 
 /** A stack would only show the pool's own flush, and costs most when the service can least afford it. */
-export function stacklessError(code: PoolErrorCode, details: ConstructorParameters<typeof PoolError>[1]): PoolError {
+function stacklessError(code: PoolErrorCode, details: ConstructorParameters<typeof PoolError>[1]): PoolError {
   if (!canHideStack) return new PoolError(code, details);
   const limit = Error.stackTraceLimit;
   // V8 still walks the stack for a limit of 0, but not for one that is no number.

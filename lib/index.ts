@@ -1,4 +1,4 @@
-export { mapLimit, mapLimitSettled, runTasksWithLimit, runTasksWithLimitSettled } from './alone.js';
+export { mapLimit, mapLimitSettled, runTasksWithLimit, runTasksWithLimitSettled } from './standalone.js';
 export { PoolError, type PoolErrorCode } from './errors.js';
 export { Pool } from './pool.js';
 export { processLimit } from './shared/process.js';

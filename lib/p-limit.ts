@@ -1,6 +1,6 @@
 // The `spillway/p-limit` entry: p-limit's interface on a Pool with an unbounded queue.
 import { Pool } from 'spillway';
-import { CALL, type Callee, type Cohort } from './calls.js';
+import { CALL, type Callee, type Generation } from './internal.js';
 import { checkBoolean, wrongType } from './options/check.js';
 
 export type Options = {
@@ -67,7 +67,7 @@ export default function pLimit(concurrency: number | Options): LimitFunction {
   const { rejectOnClear = false, name } = options;
   const pool = new Pool({ concurrency: checkConcurrency(options.concurrency), maxQueue: Infinity, name });
   checkBoolean('rejectOnClear', rejectOnClear);
-  let current: Cohort = { cleared: false, reason: undefined };
+  let current: Generation = { cleared: false, reason: undefined };
 
   const limit = (fn: Callee, ...args: unknown[]): Promise<unknown> => pool[CALL](fn, args, current);
   limit.pool = pool;

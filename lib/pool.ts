@@ -1,16 +1,14 @@
 import { EventEmitter } from 'node:events';
-import type { Work } from './batch/batch.js';
 import { map, mapSettled } from './batch/map.js';
 import { Stream } from './batch/stream.js';
-import { callTask, checkTasks, type Form, parseWork } from './batch/work.js';
-import { Command, Layout, Reason } from './binding.js';
-import { CALL, type Callee, type Cohort } from './calls.js';
+import { callTask, checkTasks, type Form, parseWork, type Work } from './batch/work.js';
+import { now } from './clock.js';
 import { CallJob } from './core/call.js';
 import { Driver } from './core/driver.js';
 import { acquire } from './core/permit.js';
 import { TaskJob } from './core/task.js';
 import { Waiting } from './core/waiting.js';
-import { type Metrics, METRICS } from './metrics.js';
+import { CALL, type Callee, type Generation, type Metrics, METRICS } from './internal.js';
 import { Events } from './observe/events.js';
 import { takeMetrics, takeStats } from './observe/snapshots.js';
 import type { PoolEvents, PoolStats } from './observe/types.js';
@@ -20,6 +18,8 @@ import { checkDuration, checkOptions, checkSignal, checkTask, rejected } from '.
 import { checkConcurrency, checkMaxQueue, checkRate } from './options/limits.js';
 import { parseSettings } from './options/pool.js';
 import { parseTerms, TASK_OPTIONS, type Terms } from './options/terms.js';
+import { Reason } from './protocol.js';
+import { checkShared } from './shared/member.js';
 import type {
   BatchOptions,
   MapOptions,
@@ -55,16 +55,14 @@ export class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
   readonly #defaults: Terms;
   #maxQueue: number;
   #rate: Rate | undefined;
-  #paused = false;
-  #closed = false;
   #waiting: Waiting | undefined;
   #streams: Set<{ drain(): void }> | undefined;
 
   constructor(options: PoolOptions) {
     super();
     const settings = parseSettings(options);
-    this.#driver = new Driver(settings);
-    this.#driver.events = new Events(this.#driver, this);
+    const observer = new Events(this, settings.concurrency);
+    this.#driver = observer.driver = new Driver(settings, { observer, shared: checkShared(options.shared) });
     this.#defaults = settings.defaults;
     this.#maxQueue = settings.maxQueue;
     this.#rate = settings.rate;
@@ -167,12 +165,12 @@ export class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
 
   /** Takes effect at once. Lowering it disturbs no running task. With `adaptive`, it moves on from there. */
   get concurrency(): number {
-    return this.#driver.concurrency;
+    return this.#driver.settings().concurrency;
   }
 
   set concurrency(value: number) {
-    this.#command(Command.SetConcurrency, checkWithinBounds(checkConcurrency(value), this.#driver.adaptation?.options));
-    this.#driver.noteConcurrency(value, 'set');
+    this.#driver.send.setConcurrency(checkWithinBounds(checkConcurrency(value), this.#driver.adaptation?.options));
+    this.#driver.observer?.concurrency('set');
   }
 
   /** Takes effect at once. Lowering it disturbs no waiter. */
@@ -181,8 +179,7 @@ export class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
   }
 
   set maxQueue(value: number) {
-    this.#maxQueue = checkMaxQueue(value);
-    this.#command(Command.SetMaxQueue, value);
+    this.#driver.send.setMaxQueue((this.#maxQueue = checkMaxQueue(value)));
   }
 
   /** Takes effect at once, and counts the starts that the previous rate still remembered. */
@@ -191,36 +188,36 @@ export class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
   }
 
   set rate(value: Rate | undefined) {
-    this.#driver.setRate((this.#rate = checkRate(value)));
+    this.#driver.send.setRate((this.#rate = checkRate(value)));
+    // Tasks that have their slots and have not been called count too.
+    this.#driver.renewCredit();
   }
 
   /** Tasks that hold a slot, counting what was submitted earlier in the same tick. */
   get running(): number {
-    return this.#driver.channel.inspect(Layout.Running);
+    return this.#driver.status().running;
   }
 
   /** Waiters, counting what was submitted earlier in the same tick. */
   get queued(): number {
-    return this.#driver.channel.inspect(Layout.Queued);
+    return this.#driver.status().queued;
   }
 
   get paused(): boolean {
-    return this.#paused;
+    return this.#driver.settings().isPaused;
   }
 
   get closed(): boolean {
-    return this.#closed || this.#driver.shared?.closed === true;
+    return this.#driver.settings().isClosed;
   }
 
   /** Gives no more slots until `resume`. A closed pool cannot be paused. */
   pause(): void {
-    this.#paused = !this.#closed;
-    this.#command(Command.Pause);
+    this.#driver.send.pause();
   }
 
   resume(): void {
-    this.#paused = false;
-    this.#command(Command.Resume);
+    this.#driver.send.resume();
   }
 
   /** Resolves when a task would not be refused. One caller wakes for each free place. */
@@ -241,8 +238,8 @@ export class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
 
   /** Rejects every waiter with CLEARED. Returns how many. */
   clear(): number {
-    this.#command(Command.Clear);
-    return this.#driver.channel.inspect(Layout.Cleared);
+    this.#driver.send.clear();
+    return this.#driver.status().cleared;
   }
 
   /**
@@ -254,9 +251,8 @@ export class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
     checkOptions('options', options, CLOSE_OPTIONS);
     const { grace = Infinity } = options;
     checkDuration('grace', grace);
-    this.#closed = true;
-    this.#paused = false;
-    this.#driver.close(grace);
+    this.#driver.send.clock(now());
+    this.#driver.send.close(grace);
     this.#waiting?.onClose();
     this.#streams?.forEach((stream) => stream.drain());
     await this.idle();
@@ -277,12 +273,12 @@ export class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
   }
 
   /** @internal */
-  [CALL](fn: Callee, args: unknown[], cohort: Cohort): Promise<unknown> {
+  [CALL](fn: Callee, args: unknown[], generation: Generation): Promise<unknown> {
     return new Promise((resolve, reject) => {
       this.#waiting?.onSubmission();
       const job = new CallJob(this.#driver, this.#defaults, fn, resolve, reject);
       job.args = args;
-      job.cohort = cohort;
+      job.generation = generation;
       job.submit();
     });
   }
@@ -310,13 +306,8 @@ export class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
     }
   }
 
-  #command(command: Command, value?: number): void {
-    if (value === undefined) this.#driver.channel.send(command);
-    else this.#driver.channel.sendWith(command, value);
-    this.#driver.wake();
-  }
-
   #watch(): Waiting {
-    return (this.#driver.watcher = this.#waiting ??= new Waiting(this.#driver, this.#defaults.maxWait > 0));
+    this.#driver.watch((this.#waiting ??= new Waiting(this.#driver, this.#defaults.maxWait > 0)));
+    return this.#waiting;
   }
 }

@@ -1,7 +1,8 @@
 // A pool's metrics in a prom-client registry. They are read from the pool at each scrape, so a task costs nothing more.
 import { type Metric, register, type Registry, type RegistryContentType } from 'prom-client';
 import type { Pool } from 'spillway';
-import { type Metrics, readMetrics } from './metrics.js';
+import type { Metrics } from './internal.js';
+import { readMetrics } from './metrics.js';
 import { wrongType } from './options/check.js';
 import { checkNameIsFree, HISTOGRAMS, SERIES, toSeconds } from './series.js';
 

@@ -1,5 +1,5 @@
 // The gauges and counters that both exporters publish, and the rule that keeps one pool's series apart from another's.
-import type { Metrics } from './metrics.js';
+import type { Metrics } from './internal.js';
 import { describe } from './options/check.js';
 
 export interface Point {

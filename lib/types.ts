@@ -71,6 +71,11 @@ export interface BatchOptions<I = unknown> extends Omit<TaskOptions, 'weight' | 
   key?: string | ((item: I) => string) | undefined;
   /** This batch's own limit in slots, inside the pool's: one request's share of a process-wide pool. */
   concurrency?: number | undefined;
+  /**
+   * With `perKey` and a `key` function: how many items may be read and not started, in looking past those that their
+   * keys hold back. Default 1, or all of an array.
+   */
+  buffer?: number | undefined;
   /** Called after each item ends. `done` includes `failed`; `total` is known for arrays, Sets and Maps. */
   onProgress?: ((progress: { done: number; failed: number; total: number | undefined }) => void) | undefined;
 }
@@ -98,7 +103,7 @@ export type SettledResults<T extends readonly Task<unknown>[]> = {
 };
 
 /** The options of a batch that has a private pool. */
-export type Alone<O> = Omit<O, 'concurrency' | 'priority' | 'maxWait' | 'key' | 'kind'>;
+export type Alone<O> = Omit<O, 'concurrency' | 'priority' | 'maxWait' | 'key' | 'kind' | 'buffer'>;
 
 export interface PoolOptions extends Pick<TaskOptions, 'maxWait' | 'timeout' | 'retry'> {
   /** Slots: a whole number from 1, or Infinity. */

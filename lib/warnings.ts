@@ -1,5 +1,5 @@
 import type { EventEmitter } from 'node:events';
-import { inspect } from 'node:util';
+import { inspect, types } from 'node:util';
 
 export function warn(code: string, message: string, detail?: string): void {
   process.emitWarning(message, { type: 'SpillwayWarning', code, detail });
@@ -14,7 +14,7 @@ export function notify<A extends unknown[]>(
 ): void {
   try {
     const result = watcher.apply(receiver, args);
-    if (result instanceof Promise) result.catch((error: unknown) => warnThrew(name, error));
+    if (types.isPromise(result)) result.catch((error: unknown) => warnThrew(name, error));
   } catch (error) {
     warnThrew(name, error);
   }
@@ -27,7 +27,12 @@ export function emitSafely(emitter: EventEmitter, event: string, ...args: unknow
   }
 }
 
-function warnThrew(name: string, error: unknown): void {
-  const [headline] = inspect(error).split('\n', 1);
-  warn('SPILLWAY_HOOK_THREW', `${name} threw ${headline}`, inspect(error));
+export function warnThrew(name: string, error: unknown): void {
+  let detail = 'a value that cannot be shown';
+  try {
+    detail = inspect(error);
+  } catch {
+    // Its getters are the user's code too.
+  }
+  warn('SPILLWAY_HOOK_THREW', `${name} threw ${detail.split('\n', 1)[0]}`, detail);
 }

@@ -14,6 +14,11 @@ const LEFT_OUT = [
   { file: 'broken-scheduler.test.mjs', reason: 'It reaches inside: it rewrites the commands sent to the addon.' },
   { file: 'platforms.test.mjs', reason: "It reaches inside: it compares the repository's release files." },
   { file: 'manual.test.mjs', reason: "It reaches inside: it compares the repository's manual with its types." },
+  {
+    file: 'keys.test.mjs',
+    test: "a batch's items start in source order, and none is refused for its key",
+    reason: 'It asserts a wrong result: that an item held back by its key delays the other keys.',
+  },
 ];
 
 function leaveOut(folder, { file, test }) {

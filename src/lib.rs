@@ -5,3 +5,4 @@ mod binding;
 mod scheduler;
 mod shared;
 mod stats;
+mod wire;

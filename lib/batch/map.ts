@@ -1,11 +1,12 @@
 import type { Driver } from '../core/driver.js';
-import { Batch, type Work } from './batch.js';
+import { Batch } from './batch.js';
+import type { Work } from './work.js';
 
 const LARGEST_FAST_ARRAY = 2 ** 24;
 
 /** A batch that collects an entry for each item, in input order. */
 abstract class Collecting<I, Entry> extends Batch<I> {
-  protected readonly entries = new Array<Entry>(Math.min(this.reader.array?.length ?? 0, LARGEST_FAST_ARRAY));
+  protected readonly entries = new Array<Entry>(Math.min(this.size ?? 0, LARGEST_FAST_ARRAY));
   private resolve!: (entries: Entry[]) => void;
   protected refuse!: (error: unknown) => void;
 
@@ -13,14 +14,14 @@ abstract class Collecting<I, Entry> extends Batch<I> {
     return new Promise((resolve, reject) => {
       this.resolve = resolve;
       this.refuse = reject;
-      this.open();
       this.keepPoolBusy();
+      this.open();
     });
   }
 
-  protected succeed(): void {
+  protected succeed(length: number): void {
     // The source may have shrunk.
-    if (this.entries.length > this.nextIndex) this.entries.length = this.nextIndex;
+    if (this.entries.length > length) this.entries.length = length;
     this.resolve(this.entries);
   }
 
@@ -34,7 +35,7 @@ abstract class Collecting<I, Entry> extends Batch<I> {
 
 class Mapping<I, R> extends Collecting<I, R> {
   override expectFailure(): void {
-    if (!this.halted) this.withdraw();
+    if (!this.isHalted) this.withdraw();
   }
 
   protected onItem(index: number, _item: I, fulfilled: boolean, value: unknown): void {
@@ -43,7 +44,7 @@ class Mapping<I, R> extends Collecting<I, R> {
   }
 
   protected onFinish(): void {
-    if (this.failure === undefined) this.succeed();
+    if (this.failure === undefined) this.succeed(this.feeder.taken);
     else this.refuse(this.failure.error);
   }
 }
@@ -57,20 +58,26 @@ class Settling<I, R> extends Collecting<I, PromiseSettledResult<R>> {
   protected override onHalt(): void {}
 
   /** Even after a halt, since the entries would be short without a word. */
-  protected override onReadError(error: unknown): void {
+  override onSourceError(error: unknown): void {
     this.failure = { error };
-    super.onReadError(error);
+    super.onSourceError(error);
   }
 
   protected onFinish(): void {
-    const { failure, reader } = this;
-    if (failure === undefined) return this.succeed();
-    if (failure.reason === undefined) return this.refuse(failure.error);
+    const { failure, feeder, reader } = this;
+    if (failure === undefined) return this.succeed(feeder.taken);
+    if (failure.reason === undefined) {
+      reader.close();
+      return this.refuse(failure.error);
+    }
     const reason = this.errorFor(failure.reason, false, failure.rejection?.retryAfterMs);
     try {
-      let unread = reader.array === undefined ? this.supplied : reader.array.length - this.nextIndex;
-      while (unread-- > 0 || !reader.next().done) this.report(this.nextIndex++, undefined as I, false, reason);
-      this.succeed();
+      for (const { index, value } of feeder.takeWaiting()) this.report(index, value, false, reason);
+      const { array } = reader;
+      let index = feeder.taken;
+      while (array === undefined ? !reader.next().done : index < array.length)
+        this.report(index++, undefined as I, false, reason);
+      this.succeed(index);
     } catch (error) {
       this.refuse(error);
     }

@@ -1,10 +1,10 @@
-import { Reason } from '../binding.js';
-import type { Rejection } from '../core/channel.js';
 import type { Driver } from '../core/driver.js';
 import { afterTurn } from '../core/turns.js';
 import { rejected } from '../options/check.js';
+import { Reason, type Rejection } from '../protocol.js';
 import type { StreamResult } from '../types.js';
-import { Batch, type Work } from './batch.js';
+import { Batch } from './batch.js';
+import type { Work } from './work.js';
 
 type Step<I, R> = IteratorResult<StreamResult<I, R>, undefined>;
 
@@ -25,13 +25,15 @@ export class Stream<I, R> extends Batch<I> {
   #asked = 0;
   #answered = 0;
   #ended = 0;
+  /** The pool's, as of the latest item to end. */
+  #limit = 0;
   #draining = false;
   #finished = false;
   /** The consumer has left, or has been told how it ended. */
   #over = false;
 
   constructor(driver: Driver, work: Work<I>, host: StreamHost) {
-    super(driver, work);
+    super(driver, work, true);
     this.#host = host;
   }
 
@@ -50,43 +52,43 @@ export class Stream<I, R> extends Batch<I> {
 
   /** The pool is closing: read nothing more, but run and yield what was taken. */
   drain(): void {
-    if (this.halted || this.#draining) return;
+    if (this.isHalted || this.#draining) return;
     this.#draining = true;
     // An array's items are only taken as they start.
-    if (this.reader.array !== undefined && this.nextIndex > 0) return this.#endDrain();
+    if (this.reader.array !== undefined && this.started > 0) return this.#endDrain();
     this.keepPoolBusy();
     this.runInAsyncScope(() => this.reader.close());
     this.#checkDrained();
   }
 
-  protected override room(): number {
+  override room(): number {
     if (this.#draining) return 0;
-    const limit = Math.min(this.plan.concurrency, this.driver.concurrency);
+    const limit = Math.min(this.plan.concurrency, this.#limit);
     const buffer = this.plan.buffer ?? (limit === Infinity ? 1024 : 2 * limit);
-    return buffer - (this.nextIndex - Math.min(this.#answered, this.#ended));
+    return buffer - (this.feeder.taken - Math.min(this.#answered, this.#ended));
   }
 
-  protected override onRead(step: IteratorResult<I, unknown>): void {
-    if (this.#draining && step.done) {
-      this.reading = false;
-      return this.#checkDrained();
-    }
-    super.onRead(step);
+  override onRead(): void {
+    super.onRead();
     if (this.#finished) this.onFinish();
   }
 
+  override onSourceEnd(): void {
+    if (this.#draining) this.#checkDrained();
+    else super.onSourceEnd();
+  }
+
   /** What was taken before the source failed is still run and yielded. */
-  protected override onReadError(error: unknown): void {
+  override onSourceError(error: unknown): void {
     // Closing a source may well fail its read.
-    if (this.#draining) return this.onRead({ done: true, value: undefined });
-    if (!this.halted) this.fail(error, false);
-    super.onReadError(error);
+    if (this.#draining) this.#checkDrained();
+    else if (!this.isHalted) this.fail(error, false);
   }
 
   override stop(reason: Reason, rejection?: Rejection): void {
     if (reason === Reason.Cancelled || reason === Reason.Deadline) {
       // Nobody wants the results now, so the consumer hears at once.
-      this.failure = { error: this.errorFor(reason, this.nextIndex > 0), reason, rejection };
+      this.failure = { error: this.errorFor(reason, this.started > 0), reason, rejection };
       this.#results.clear();
     }
     super.stop(reason, rejection);
@@ -100,24 +102,35 @@ export class Stream<I, R> extends Batch<I> {
       : { status: 'rejected', reason: value, item, index };
     this.#results.set(this.plan.ordered ? index : this.#ended, result);
     this.#ended++;
+    this.#limit = this.driver.credit.concurrency;
     this.#deliver();
     this.#checkDrained();
   }
 
   protected onFinish(): void {
     this.#host.streams.delete(this);
-    if (this.failure?.reason === Reason.Closed && this.supplied > 0 && this.reader.array === undefined) {
-      this.report(this.nextIndex, this.takeItem(), false, this.errorFor(Reason.Closed, false));
+    if (this.failure?.reason === Reason.Closed) {
+      for (const { index, value } of this.feeder.takeWaiting())
+        this.report(index, value, false, this.errorFor(Reason.Closed, false));
     }
+    if (this.plan.ordered) this.#closeGaps();
     this.#finished = true;
     this.#deliver();
   }
 
+  /** An item that its key held back, and that never started, must not hide the results behind it. */
+  #closeGaps(): void {
+    const results = [...this.#results.values()].sort((a, b) => a.index - b.index);
+    this.#results.clear();
+    results.forEach((result, place) => this.#results.set(this.#answered + place, result));
+  }
+
   #pull(resolve: (step: Step<I, R> | Promise<never>) => void): void {
     this.#pulls.set(this.#asked, resolve);
-    if (this.#asked++ > 0 || this.halted) return this.#deliver();
+    if (this.#asked++ > 0 || this.isHalted) return this.#deliver();
     this.#host.onSubmission();
     this.#host.streams.add(this);
+    this.#limit = this.driver.settings().concurrency;
     this.runInAsyncScope(this.open, this);
   }
 
@@ -133,7 +146,7 @@ export class Stream<I, R> extends Batch<I> {
       this.#results.delete(position);
       resolve?.(value === undefined ? this.#ending() : { done: false, value });
     }
-    if (this.#answered > before && this.supplied === 0) this.runInAsyncScope(this.refill, this);
+    if (this.#answered > before) this.feeder.refill();
   }
 
   #ending(): Step<I, R> | Promise<never> {
@@ -153,14 +166,14 @@ export class Stream<I, R> extends Batch<I> {
   }
 
   #discard(): void {
-    this.halted = this.#finished = true;
+    this.isHalted = this.#finished = true;
     this.reader.close();
   }
 
   #checkDrained(): void {
-    const isDrained = (): boolean => this.#draining && !this.halted && this.supplied + this.active === 0;
+    const isDrained = (): boolean => this.#draining && !this.isHalted && !this.feeder.hasWaiting && this.active === 0;
     if (!isDrained()) return;
-    if (!this.reading) return this.#endDrain();
+    if (!this.feeder.isReading) return this.#endDrain();
     // A read that is about to answer still counts. A long poll is not waited for.
     afterTurn(() => {
       if (isDrained()) this.#endDrain();
@@ -168,7 +181,7 @@ export class Stream<I, R> extends Batch<I> {
   }
 
   #endDrain(): void {
-    this.failure ??= { error: this.errorFor(Reason.Closed, this.nextIndex > 0), reason: Reason.Closed };
+    this.failure ??= { error: this.errorFor(Reason.Closed, this.started > 0), reason: Reason.Closed };
     this.halt();
   }
 }

@@ -1,9 +1,17 @@
-import { parsePlan } from '../options/batch.js';
+import { parsePlan, type Plan } from '../options/batch.js';
 import { checkTask, wrongType } from '../options/check.js';
 import type { Terms } from '../options/terms.js';
 import type { Mapper, MapOptions, Source, StreamOptions, Task, TaskContext } from '../types.js';
-import type { Work } from './batch.js';
 import { Reader } from './reader.js';
+
+/** What a batch is given, checked. */
+export interface Work<I> {
+  readonly reader: Reader<I>;
+  readonly mapper: Mapper<I, unknown>;
+  readonly plan: Plan;
+  /** Of the source as it was given, if it is an array. */
+  readonly size: number | undefined;
+}
 
 /** How one of the batch methods reads its arguments. */
 export interface Form {
@@ -20,12 +28,13 @@ export function parseWork<I>(
 ): Work<I> {
   checkTask('mapper', mapper);
   const plan = parsePlan(options, defaults, form.options);
+  const size = Array.isArray(items) ? items.length : undefined;
   // Last, so that bad arguments leave the source untouched.
-  return {
-    plan,
-    mapper,
-    reader: new Reader(items, { allowAsync: form.allowAsync, oneByOne: (plan.weightOf ?? plan.keyOf) !== undefined }),
-  };
+  const reader = new Reader(items, {
+    allowAsync: form.allowAsync,
+    oneByOne: (plan.weightOf ?? plan.keyOf) !== undefined,
+  });
+  return { plan, mapper, reader, size };
 }
 
 /** Checks them all before any starts. */

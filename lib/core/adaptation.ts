@@ -1,9 +1,8 @@
-import { Cause, Layout } from '../binding.js';
+import { now } from '../clock.js';
 import { checkVerdict } from '../options/check.js';
+import { Cause, type Commands } from '../protocol.js';
 import type { AdaptiveOptions } from '../types.js';
 import { notify } from '../warnings.js';
-import { now } from './clock.js';
-import type { Driver } from './driver.js';
 
 const REASONS: Record<Cause, string> = {
   [Cause.Headroom]: 'headroom',
@@ -12,15 +11,17 @@ const REASONS: Record<Cause, string> = {
   [Cause.Probe]: 'probe',
 };
 
-/** What an adaptive limit needs from JavaScript: the meaning of errors, and someone to announce its moves. */
+/** What an adaptive limit needs from JavaScript: the meaning of errors, and words for its moves. */
 export class Adaptation {
   readonly options: AdaptiveOptions;
-  readonly #driver: Driver;
 
-  constructor(driver: Driver, options: AdaptiveOptions) {
+  static reasonOf(cause: Cause): string {
+    return REASONS[cause];
+  }
+
+  constructor(commands: Commands, options: AdaptiveOptions) {
     this.options = options;
-    this.#driver = driver;
-    driver.channel.adapt(options.min, options.max, Date.now() - now());
+    commands.adapt({ min: options.min, max: options.max, epoch: Date.now() - now() });
   }
 
   /** Undefined if there is nobody to ask, or no answer. */
@@ -30,10 +31,5 @@ export class Adaptation {
     if (isOverload === undefined) return verdict;
     notify('`adaptive.isOverload`', () => (verdict = checkVerdict('adaptive.isOverload', isOverload(error))), []);
     return verdict;
-  }
-
-  /** It asks for the limit, since user code may have set another after the decision was made. */
-  announce(cause: Cause): void {
-    this.#driver.noteConcurrency(this.#driver.channel.inspect(Layout.Concurrency), REASONS[cause]);
   }
 }

@@ -1,5 +1,5 @@
 import * as timers from 'node:timers';
-import { expectSkip, now } from './clock.js';
+import { expectSkip, now } from '../clock.js';
 import { neutralScope } from './scope.js';
 
 /** Real, unless the package was loaded under fake timers. */
@@ -7,74 +7,95 @@ const setTimeoutAtLoad = timers.setTimeout;
 
 /** Node fires a longer timer after 1 ms. */
 const LONGEST_DELAY = 2 ** 31 - 1;
-/** A real timer fires up to this much early. One that is earlier still is fake. */
+/** Timers usually fire up to this much early. */
 const SLACK = 2;
 const ROUNDING = 1e-6;
 
-/** A pool's one timer, set for its scheduler's next deadline. */
+interface Owner {
+  onAlarm(time: number): void;
+}
+
+/** A timer that has been set. */
+interface Timer {
+  /** In a DOM test environment it is a number. */
+  readonly handle: Partial<NodeJS.Timeout>;
+  readonly clear: () => void;
+  readonly setWith: unknown;
+  /** Whether it is one of Node's own. */
+  readonly isReal: boolean;
+}
+
+/**
+ * A pool's one timer. Setting a timer costs several tasks' worth of time, so a real one that is too early is left to
+ * fire and be set again. A fake one is kept exact, since a test may count it, clear it or run it.
+ */
 export class Alarm {
-  readonly #ring: (time: number) => void;
-  #at = Infinity;
-  #handle: NodeJS.Timeout | undefined;
-  #clear: ((handle: NodeJS.Timeout | undefined) => void) | undefined;
+  at = Infinity;
+  /** Only while there is something to ring for, so that a timer that is left over keeps no pool alive. */
+  #owner: Owner | undefined;
+  #timer: Timer | undefined;
+  #firesAt = Infinity;
   #holdsProcess = true;
 
-  constructor(ring: (time: number) => void) {
-    this.#ring = ring;
-  }
-
-  set(at: number, holdsProcess: boolean): void {
-    // With a timeout on every task, the deadline creeps later all the time. Ringing a little early costs less.
-    if (at < this.#at || at > this.#at + SLACK) {
-      this.#disarm();
-      this.#at = at;
-      if (at < Infinity) neutralScope.runInAsyncScope(() => this.#arm(false));
-    }
-    if (holdsProcess !== this.#holdsProcess) {
+  set(at: number, holdsProcess: boolean, owner: Owner): void {
+    const timer = this.#timer;
+    this.at = at;
+    this.#owner = at < Infinity ? owner : undefined;
+    const serves = timer?.setWith === globalThis.setTimeout && (timer.isReal || at <= this.#firesAt + SLACK);
+    if (!serves || at < this.#firesAt) this.#reset();
+    if ((holdsProcess &&= at < Infinity) !== this.#holdsProcess) {
       this.#holdsProcess = holdsProcess;
       this.#applyHold();
     }
   }
 
-  #arm(isRemainder: boolean): void {
+  cancel(): void {
+    this.#timer?.clear();
+    this.#timer = undefined;
+    this.#firesAt = Infinity;
+  }
+
+  #reset(): void {
+    this.cancel();
+    if (this.at < Infinity) neutralScope.runInAsyncScope(this.#arm, this, this.at, false);
+  }
+
+  #arm(at: number, isRemainder: boolean): void {
     const { setTimeout, clearTimeout } = globalThis;
     const armedAt = now();
     const armedOn = Date.now();
     const skip = expectSkip();
-    const due = Math.min(this.#at, armedAt + LONGEST_DELAY);
+    const due = Math.min(at, armedAt + LONGEST_DELAY);
     const delay = Math.max(0, Math.ceil(due - armedAt - ROUNDING));
     const check = (): void => {
-      if (this.#handle !== handle) return;
-      this.#disarm();
+      if (this.#timer !== timer) return;
+      if (timer.isReal && this.at > due + SLACK) return this.#reset();
+      this.cancel();
       const time = now();
       const shortfall = due - time;
       if (shortfall > ROUNDING) {
-        if (shortfall <= SLACK && time > armedAt) return this.#arm(true);
+        const wasEarly = timer.isReal || (time > armedAt && shortfall <= Math.max(SLACK, delay / 10));
+        if (wasEarly) return this.#arm(at, true);
+        // Fake timers have jumped, and `performance.now` has not.
         skip(Math.max(delay, Date.now() - armedOn));
       }
-      this.#at = Infinity;
-      this.#ring(Math.max(due, now()));
+      this.at = Infinity;
+      this.#owner?.onAlarm(Math.max(due, now()));
     };
     // In a microtask, so that a fake clock has finished the jump that it is making.
     const fire = (): void => void Promise.resolve().then(check);
     const handle = setTimeout(fire, delay);
-    // A test will not move its clock again for a remainder, and either function may be the fake one.
-    if (isRemainder && setTimeout !== setTimeoutAtLoad) setTimeoutAtLoad(fire, delay);
-    this.#handle = handle;
-    this.#clear = (timer) => clearTimeout(timer);
+    const isReal = Object.hasOwn(Object(handle) as object, '_idleTimeout');
+    const timer = { handle, clear: () => clearTimeout(handle), setWith: setTimeout, isReal };
+    // A test will not move its clock again for a remainder.
+    if (isRemainder && !isReal && setTimeout !== setTimeoutAtLoad) setTimeoutAtLoad(fire, delay);
+    this.#timer = timer;
+    this.#firesAt = at;
     this.#applyHold();
   }
 
-  #disarm(): void {
-    this.#clear?.(this.#handle);
-    this.#handle = undefined;
-    this.#clear = undefined;
-  }
-
   #applyHold(): void {
-    // The timers of a DOM test environment are numbers.
-    const handle = this.#handle as Partial<NodeJS.Timeout> | undefined;
-    if (this.#holdsProcess) handle?.ref?.();
-    else handle?.unref?.();
+    if (this.#holdsProcess) this.#timer?.handle.ref?.();
+    else this.#timer?.handle.unref?.();
   }
 }

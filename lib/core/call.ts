@@ -1,19 +1,20 @@
-import type { Callee, Cohort } from '../calls.js';
+import type { Callee, Generation } from '../internal.js';
 import type { PoolError } from '../errors.js';
 import { checkTask, rejected } from '../options/check.js';
-import type { Lane } from './lane.js';
+import type { Run } from './run.js';
 import { TaskJob } from './task.js';
+import { afterTurn, wasTurnOverdue } from './turns.js';
 
 /** A task that is called, answered and cleared as p-limit would do it. */
 export class CallJob extends TaskJob {
   declare args: unknown[];
   /** Until it is called. After that, a CLEARED error would be the function's own. */
-  declare cohort: Cohort | undefined;
+  declare generation: Generation | undefined;
 
   /** Always a Promise, so that calls are answered in the order in which they end, however they end. */
   override invoke(): unknown {
     const fn = this.task as Callee;
-    this.cohort = undefined;
+    this.generation = undefined;
     try {
       checkTask('fn', fn);
       return Promise.resolve(fn(...this.args));
@@ -22,15 +23,16 @@ export class CallJob extends TaskJob {
     }
   }
 
-  override settle(lane: Lane, fulfilled: boolean, value: unknown): void {
-    // The next waiter is called before this caller hears.
-    if (this.driver.hasTickets) this.driver.wake();
-    super.settle(lane, fulfilled, value);
+  /** The next waiter is called before this caller hears. So if the flush has to await a turn, so does the answer. */
+  override settle(run: Run, fulfilled: boolean, value: unknown): void {
+    if (wasTurnOverdue()) return afterTurn(() => super.settle(run, fulfilled, value));
+    if (!this.driver.tickets.isEmpty) this.driver.wakeUrgently();
+    super.settle(run, fulfilled, value);
   }
 
   protected override answer(fulfilled: boolean, value: unknown): void {
-    const { cohort } = this;
-    if (!cohort?.cleared || (value as PoolError).code !== 'CLEARED') super.answer(fulfilled, value);
-    else if (cohort.reason !== undefined) super.answer(false, cohort.reason);
+    const { generation } = this;
+    if (!generation?.cleared || (value as PoolError).code !== 'CLEARED') super.answer(fulfilled, value);
+    else if (generation.reason !== undefined) super.answer(false, generation.reason);
   }
 }

@@ -1,233 +1,276 @@
-import { Bound, Command, Decision, Layout, Reason } from '../binding.js';
-import { type PoolError, type PoolErrorCode, stacklessError } from '../errors.js';
-import type { Events } from '../observe/events.js';
-import { Kinds } from '../observe/kinds.js';
+import { now } from '../clock.js';
+import { errorOf, type PoolError } from '../errors.js';
 import type { Settings } from '../options/pool.js';
-import type { Member } from '../shared/member.js';
-import type { Rate } from '../types.js';
+import type { Cause, Decisions, Reason, Rejection, Sink } from '../protocol.js';
+import { Commands, handleAt, Layout, lengthAt, page, status } from '../protocol.js';
+import { warnThrew } from '../warnings.js';
 import { Adaptation } from './adaptation.js';
 import { Alarm } from './alarm.js';
-import { Channel, freePool, read, readRejection } from './channel.js';
-import { now } from './clock.js';
-import type { Job } from './job.js';
+import { Channel, crossings, freePool } from './channel.js';
+import { Credit } from './credit.js';
 import { Keys } from './keys.js';
-import { Lane } from './lane.js';
+import { Kinds } from './kinds.js';
+import type { Observer, SharedHandle, Watcher } from './ports.js';
+import { Runs } from './runs.js';
+import { type TicketHolder, Tickets } from './tickets.js';
 import { afterTurn, isTurnOverdue } from './turns.js';
 
-export type PoolReason = Exclude<Reason, Reason.Cancelled>;
-
-const CODES: Record<PoolReason, PoolErrorCode> = {
-  [Reason.QueueFull]: 'QUEUE_FULL',
-  [Reason.Evicted]: 'EVICTED',
-  [Reason.QueueTimeout]: 'QUEUE_TIMEOUT',
-  [Reason.Cleared]: 'CLEARED',
-  [Reason.Closed]: 'POOL_CLOSED',
-  [Reason.TaskTimeout]: 'TASK_TIMEOUT',
-  [Reason.Deadline]: 'DEADLINE_EXCEEDED',
-  [Reason.KeyQueueFull]: 'KEY_QUEUE_FULL',
-  [Reason.LeaseLost]: 'LEASE_LOST',
-};
-
-/** The refusals that a later try may get past. */
-const PASSING = new Set([Reason.QueueFull, Reason.KeyQueueFull, Reason.Evicted, Reason.QueueTimeout]);
-
-/** An idle pool keeps tables up to this size, and gives back what a larger burst left behind. */
-const KEPT_ENTRIES = 1024;
-/** Private pools kept for later batches: making one costs as much as running several items. */
-const KEPT_SPARES = 8;
-const spares: Driver[] = [];
-
 // Fake timers replace queueMicrotask, but not this.
-const resolved = Promise.resolve();
-const unreachablePools = new FinalizationRegistry(freePool);
+export const resolved = Promise.resolve();
 
-/** Whoever waits on the pool as a whole. */
-export interface Watcher {
-  /** Called after each flush. Returns whether anyone still waits. */
-  check(): boolean;
-  /** When to check again, even if nothing else happens. */
-  readonly checkAt: number;
+const unreachablePools = new FinalizationRegistry(freePool);
+const unreachableAlarms = new FinalizationRegistry((alarm: Alarm) => alarm.cancel());
+
+/** What a driver serves: a Pool, or batches that each have it to themselves. */
+export interface Host {
+  readonly observer?: Observer;
+  readonly shared?: SharedHandle | undefined;
+  /** Only for a private pool, which keeps no statistics and is never collected. Nothing runs or waits. */
+  readonly onIdle?: (driver: Driver) => void;
 }
 
-/** Carries out one scheduler's decisions. User code runs from here and never from inside a command. */
-export class Driver {
-  readonly channel: Channel;
+/** Sends one scheduler its commands and carries out its decisions. User code never runs from inside a command. */
+export class Driver implements Sink, Decisions {
   readonly name: string;
-  concurrency: number;
-  /** Batches that keep the pool from being idle even while they hold no slot and no place. */
-  unfinishedBatches = 0;
-  busyLanes = 0;
-  watcher: Watcher | undefined;
-  events: Events | undefined;
+  readonly channel = new Channel();
+  /** Ends the credit, and brings on a flush. */
+  readonly send = new Commands(this);
+  /** Does neither. */
+  readonly journal = new Commands(this.channel);
+  readonly credit = new Credit(this);
+  readonly tickets = new Tickets();
+  readonly runs = new Runs(this);
   readonly kinds = new Kinds();
   /** Only with `perKey`. */
   readonly keys: Keys | undefined;
-  readonly shared: Member | undefined;
   readonly adaptation: Adaptation | undefined;
-  /** Whether the scheduler needs the time of every call, as a rate and an adaptive limit do. */
-  metered = false;
-  /** Whether a flush is on its way. */
-  awake = false;
+  readonly observer: Observer | undefined;
+  readonly keepsStats: boolean;
 
-  readonly #isPrivate: boolean;
+  readonly #host: Host;
+  #state: 'asleep' | 'awake' | 'freed' = 'asleep';
   #isBroken = false;
-  #jobs: (Job | undefined)[] = [];
-  #freeTickets: number[] = [];
-  #lanes: Lane[] = [];
+  #mayYield = true;
+  #watcher: Watcher | undefined;
+  /** The count of crossings when the time was last sent. Commands that cross together share it. */
+  #stampedAt = -1;
+  #flushedAt = 0;
   #alarm: Alarm | undefined;
+  #deadline = Infinity;
+  #holdsProcess = false;
 
-  /** A pool for one batch, given up when that has retired. Private pools differ only in their `concurrency`. */
-  static private(settings: Settings): Driver {
-    const driver = spares.pop() ?? new Driver(settings, true);
-    if (driver.concurrency !== settings.concurrency) {
-      driver.channel.sendWith(Command.SetConcurrency, (driver.concurrency = settings.concurrency));
-    }
-    driver.awake = false;
-    driver.wake();
-    return driver;
-  }
-
-  constructor(settings: Settings, isPrivate = false) {
-    this.channel = new Channel(settings, !isPrivate);
+  constructor(settings: Settings, host: Host) {
     this.name = settings.name;
-    this.concurrency = settings.concurrency;
-    this.#isPrivate = isPrivate;
-    // The channel, because what is registered outlives minor collections, along with all that it refers to.
-    if (!isPrivate) unreachablePools.register(this.channel, this.channel.id);
+    this.#host = host;
+    this.observer = host.observer;
+    this.keepsStats = settings.keepsStats;
     this.keys = settings.perKey && new Keys();
-    this.shared = settings.shared;
-    this.adaptation = settings.adaptive && new Adaptation(this, settings.adaptive);
-    this.metered = this.shared !== undefined || this.adaptation !== undefined;
-    this.shared?.attach(this);
-    if (settings.rate !== undefined) this.setRate(settings.rate);
+    // The channel, because what is registered outlives minor collections, along with all that it refers to.
+    if (host.onIdle === undefined) unreachablePools.register(this.channel, this.channel.id);
+    this.journal.open(settings, Math.random(), settings.keepsStats ? now() : 0);
+    if (settings.rate !== undefined) this.journal.setRate(settings.rate);
+    this.adaptation = settings.adaptive && new Adaptation(this.journal, settings.adaptive);
+    host.shared?.attach(this);
+    this.renewCredit();
   }
 
-  /** Call it after any command. */
+  /** Nothing runs, and no flush is on its way. */
+  get isQuiet(): boolean {
+    return this.#state !== 'awake' && this.runs.isEmpty && !this.credit.isInUse;
+  }
+
+  get isBroken(): boolean {
+    return this.#isBroken;
+  }
+
+  reserve(length: number): number {
+    if (this.#state !== 'awake' || this.#stampedAt !== crossings) {
+      this.prepare();
+      this.wake();
+    }
+    return this.channel.reserve(length);
+  }
+
+  /** With `journal` and then `wake`, this is `send` in three steps. */
+  prepare(): void {
+    this.credit.end();
+    if (this.#stampedAt === crossings || !this.keepsStats) return;
+    this.journal.clock(now());
+    this.#stampedAt = crossings;
+  }
+
+  /** For the very next command. Batches on credit get theirs first, so that the scheduler sees tickets in order. */
+  issueTicket(holder: TicketHolder): number {
+    this.prepare();
+    return this.tickets.issue(holder);
+  }
+
+  /** Brings on a flush. */
   wake(): void {
-    if (this.awake) return;
-    this.awake = true;
-    this.shared?.noteBusy(this, true);
+    if (this.#state !== 'asleep') return;
+    this.#state = 'awake';
+    this.credit.end();
+    this.#host.shared?.noteBusy(this, true);
     void resolved.then(this.#flush);
   }
 
-  get hasTickets(): boolean {
-    return this.#freeTickets.length < this.#jobs.length;
-  }
-
-  issueTicket(job: Job): number {
-    const ticket = this.#freeTickets.pop() ?? this.#jobs.length;
-    this.#jobs[ticket] = job;
-    return ticket;
-  }
-
-  /** Only once the scheduler has made its last decision about it. */
-  freeTicket(ticket: number): void {
-    this.#jobs[ticket] = undefined;
-    this.#freeTickets.push(ticket);
-  }
-
-  setRate(rate: Rate | undefined): void {
-    this.metered = true;
-    this.channel.sendWithTwo(Command.SetRate, rate?.limit ?? 0, rate?.interval ?? 0);
+  /** The same, and the flush will not wait for a turn of the event loop. */
+  wakeUrgently(): void {
+    this.#mayYield = false;
     this.wake();
   }
 
-  close(grace: number): void {
-    this.channel.clock(now());
-    this.channel.sendWith(Command.Close, grace);
-    this.wake();
+  /** Crosses now. Read the answer at once, since all pools share it. */
+  status(): typeof status {
+    if (this.credit.isInUse) this.wake();
+    return this.settings();
   }
 
-  noteConcurrency(to: number, reason: string): void {
-    const from = this.concurrency;
-    this.concurrency = to;
-    if (from !== to) this.events?.emit('concurrency', { pool: this.name, from, to, reason });
+  /** The part of the status that tasks on credit make no difference to. */
+  settings(): typeof status {
+    this.channel.inspect();
+    if (status.hasDecisions) this.wake();
+    return status;
   }
 
-  error(reason: PoolReason, started: boolean, retryAfterMs?: number): PoolError {
-    retryAfterMs = PASSING.has(reason) ? (retryAfterMs ?? this.channel.inspect(Layout.RetryAfter)) : undefined;
-    return stacklessError(CODES[reason], { pool: this.name, started, retryAfterMs });
+  /** Without waiting for a flush. */
+  renewCredit(): void {
+    this.channel.inspect();
+    this.credit.note();
+    if (this.#state === 'asleep') this.credit.accept();
+  }
+
+  watch(watcher: Watcher): void {
+    this.#watcher = watcher;
+  }
+
+  error(reason: Reason, started: boolean, retryAfterMs?: number): PoolError {
+    return errorOf(reason, this.name, started, retryAfterMs);
+  }
+
+  ringBy(at: number): void {
+    this.#setAlarm(Math.min(at, this.#alarm?.at ?? Infinity), true);
+  }
+
+  /** To what the latest flush asked for. */
+  restoreAlarm(): void {
+    this.#setAlarm(this.#deadline, this.#holdsProcess);
+  }
+
+  onAlarm(time: number): void {
+    this.send.clock(time);
+  }
+
+  /** A batch has finished on credit, so no flush will notice. */
+  checkIdle(): void {
+    if (this.isQuiet && this.tickets.isEmpty) this.#host.onIdle?.(this);
+  }
+
+  /** Of a private pool. Its id goes to another, so it must never flush again. */
+  free(): void {
+    this.#state = 'freed';
+    this.#alarm?.cancel();
+    freePool(this.channel.id);
+  }
+
+  onStart(ticket: number, id: number, submittedAt: number, running: number, concurrency: number): void {
+    const run = this.runs.open(id);
+    run.noteStart(submittedAt, this.#flushedAt, running, concurrency);
+    this.tickets.holderOf(ticket).start?.(run);
+  }
+
+  onReject(ticket: number, rejection: Rejection): void {
+    this.tickets.holderOf(ticket).reject?.(rejection);
+  }
+
+  onRetire(ticket: number): void {
+    this.tickets.holderOf(ticket).retire();
+  }
+
+  onReadOn(ticket: number, awaitsPermit: boolean): void {
+    this.tickets.holderOf(ticket).readOn?.(awaitsPermit);
+  }
+
+  onBackoff(id: number, pause: number): void {
+    this.runs.find(id)?.announceRetry(pause);
+  }
+
+  onAttempt(id: number): void {
+    this.runs.find(id)?.attempt();
+  }
+
+  onGiveUp(id: number): void {
+    this.runs.find(id)?.giveUp();
+  }
+
+  onInterrupt(id: number, reason: Reason): void {
+    this.runs.find(id)?.interrupt(reason);
+  }
+
+  onAbandon(id: number): void {
+    this.runs.find(id)?.abandon();
+  }
+
+  onAdapt(cause: Cause): void {
+    this.observer?.concurrency(Adaptation.reasonOf(cause));
   }
 
   readonly #flush = (): void => {
     const time = now();
-    if (isTurnOverdue(time)) return afterTurn(this.#flush);
-    this.awake = false;
+    if (isTurnOverdue(time) && this.#mayYield) return afterTurn(this.#flush);
+    this.#state = 'asleep';
+    this.#mayYield = true;
+    this.#flushedAt = time;
     try {
       this.channel.poll(time);
     } catch (cause) {
       return this.#failAll(cause);
     }
-    const deadline = read(Layout.NextDeadline);
-    const awaited = read(Layout.Awaited) === 1;
-    this.shared?.noteWaiting(this, read(Layout.AwaitsPermits) === 1);
-    if (read(Layout.More) === 1) this.wake();
-    const end = read(Layout.DecisionsEnd) | 0;
-    for (let at: number = Layout.Decisions; at < end;) {
-      const decision: Decision = read(at) | 0;
-      this.#carryOut(decision, read(at + 1) | 0, at + 2);
-      at += decision === Decision.Reject ? Bound.RejectLength : Bound.DecisionLength;
+    const { end, nextDeadline, isAwaited } = page;
+    this.credit.note();
+    this.#host.shared?.noteWaiting(this, page.awaitsPermits);
+    if (page.hasMore) this.wake();
+    for (let at: number = Layout.Decisions; at < end; at += lengthAt(at)) {
+      try {
+        handleAt(at, this);
+      } catch (error) {
+        // Only a user's object can throw here, and the rest of the page is about other tasks.
+        warnThrew('An object given to the pool', error);
+      }
     }
-    const watched = this.watcher?.check() ?? false;
-    if (!this.awake) this.#rest(Math.min(deadline, this.watcher?.checkAt ?? Infinity), awaited || watched);
+    this.#sleep(nextDeadline, isAwaited);
   };
 
-  #carryOut(decision: Decision, subject: number, detailAt: number): void {
-    if (decision === Decision.Start || decision === Decision.Seat) {
-      const run = read(detailAt) | 0;
-      return (this.#jobs[subject] as Job).start((this.#lanes[run] ??= new Lane(this, run)));
-    }
-    switch (decision) {
-      case Decision.Reject:
-        return (this.#jobs[subject] as Job).reject(readRejection(detailAt));
-      case Decision.Retire:
-        return (this.#jobs[subject] as Job).retire();
-      case Decision.Backoff:
-        return this.#lanes[subject]?.announceRetry(read(detailAt));
-      case Decision.Attempt:
-        return this.#lanes[subject]?.attempt();
-      case Decision.GiveUp:
-        return this.#lanes[subject]?.giveUp();
-      case Decision.Interrupt:
-        return this.#lanes[subject]?.interrupt(read(detailAt) | 0);
-      case Decision.Abandon:
-        return this.#lanes[subject]?.abandon();
-      case Decision.Adapt:
-        return this.adaptation?.announce(subject);
-    }
+  #sleep(deadline: number, isAwaited: boolean): void {
+    const isWatched = this.#watcher?.check() ?? false;
+    if (this.#state !== 'asleep') return;
+    this.#deadline = Math.min(deadline, this.#watcher?.checkAt ?? Infinity);
+    this.#holdsProcess = isAwaited || isWatched;
+    this.restoreAlarm();
+    // A watcher has to hear of every task that ends.
+    if (!isWatched && !this.#isBroken) this.credit.accept();
+    if (!this.runs.isEmpty || !this.tickets.isEmpty) return;
+    this.#host.shared?.noteBusy(this, this.#holdsProcess);
+    this.tickets.shrink();
+    this.runs.shrink();
+    this.#host.onIdle?.(this);
   }
 
-  #rest(deadline: number, holdsProcess: boolean): void {
-    if (deadline < Infinity) this.#alarm ??= new Alarm((time) => this.#ring(time));
-    this.#alarm?.set(deadline, holdsProcess);
-    if (this.busyLanes > 0 || this.hasTickets) return;
-    this.shared?.noteBusy(this, holdsProcess);
-    if (this.#jobs.length > KEPT_ENTRIES || this.#lanes.length > KEPT_ENTRIES) {
-      this.#jobs = [];
-      this.#freeTickets = [];
-      this.#lanes = [];
-    }
-    if (!this.#isPrivate) return;
-    // So that its last batch cannot wake it: it, or its id, now goes to another.
-    this.awake = true;
-    if (spares.length < KEPT_SPARES && !this.#isBroken) spares.push(this);
-    else freePool(this.channel.id);
-  }
-
-  #ring(time: number): void {
-    this.channel.clock(time);
-    this.wake();
+  #setAlarm(at: number, holdsProcess: boolean): void {
+    if (at < Infinity && this.#alarm === undefined)
+      unreachableAlarms.register(this.channel, (this.#alarm = new Alarm()));
+    this.#alarm?.set(at, holdsProcess, this);
   }
 
   /** The scheduler panicked. Nothing more will be decided, so every task is failed, now and at each later flush. */
   #failAll(cause: unknown): void {
     const error = new Error(`The scheduler of '${this.name}' has failed, which is a bug in spillway`, { cause });
     this.#isBroken = true;
-    this.shared?.noteWaiting(this, false);
-    const jobs = [...this.#jobs];
-    for (const lane of this.#lanes) lane?.crash(error);
-    for (const job of jobs) job?.crash(error);
-    this.watcher?.check();
-    if (!this.awake) this.#rest(Infinity, false);
+    this.#host.shared?.noteWaiting(this, false);
+    const holders = this.tickets.holders();
+    for (const run of this.runs.all()) run.crash(error);
+    for (const holder of holders) holder.crash?.(error);
+    for (const holder of holders) holder.retire();
+    this.#sleep(Infinity, false);
   }
 }

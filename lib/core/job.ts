@@ -1,39 +1,40 @@
 import { AsyncResource } from 'node:async_hooks';
-import { Command, Outcome, Reason } from '../binding.js';
+import { now } from '../clock.js';
 import type { Terms } from '../options/terms.js';
-import type { Rejection } from './channel.js';
+import { type Outcome, outcomeOf, Reason } from '../protocol.js';
 import type { Context } from './context.js';
 import type { Driver } from './driver.js';
-import type { Lane } from './lane.js';
-import type { Abortable } from './signals.js';
+import type { Run } from './run.js';
+import { type Abortable, abortReason, isAborted } from './signals.js';
+
+export const NO_TICKET = -1;
 
 /** A submission: one task or one batch. As an AsyncResource it carries its submitter's context. */
 export abstract class Job extends AsyncResource implements Abortable {
   declare readonly driver: Driver;
   declare readonly terms: Terms;
-  /** -1 while it has none. */
-  declare protected ticket: number;
 
   constructor(driver: Driver, terms: Terms) {
     super('spillway.task');
     this.driver = driver;
     this.terms = terms;
-    this.ticket = -1;
   }
 
-  /** It was given a slot. */
-  abstract start(lane: Lane): void;
   /** Calls the user's function. */
-  abstract invoke(lane: Lane, context: Context): unknown;
-  /** The task on this lane has its result. Called once for each start, in the submitter's context. */
-  abstract settle(lane: Lane, fulfilled: boolean, value: unknown): void;
-  /** The scheduler will give it no further slot. */
-  abstract reject(rejection: Rejection): void;
+  abstract invoke(run: Run, context: Context): unknown;
+  /** The task of this run has its result. Called once for each start, in the submitter's context. */
+  abstract settle(run: Run, fulfilled: boolean, value: unknown): void;
   /** Cuts it short, wherever it is. */
   abstract stop(reason: Reason): void;
   abstract onAbort(): void;
-  /** The scheduler is gone while this holds a ticket. */
-  abstract crash(error: Error): void;
+
+  get kind(): number {
+    return this.driver.kinds.id(this.terms.kind);
+  }
+
+  get batchTicket(): number | undefined {
+    return undefined;
+  }
 
   /** As in scope.ts. */
   hasRef(): boolean {
@@ -43,40 +44,28 @@ export abstract class Job extends AsyncResource implements Abortable {
   /** Called just before a failed task gives up its slot. */
   expectFailure(): void {}
 
-  retire(): void {
-    this.driver.freeTicket(this.ticket);
-    this.driver.keys?.release(this.key);
-    this.ticket = -1;
+  stopIfUnwanted(): boolean {
+    const { signal, deadline } = this.terms;
+    const isLate = (): boolean => deadline < Infinity && deadline <= now();
+    const reason = isAborted(signal) ? Reason.Cancelled : isLate() ? Reason.Deadline : undefined;
+    if (reason !== undefined) this.stop(reason);
+    return reason !== undefined;
   }
 
-  errorFor(reason: Reason, started: boolean, retryAfterMs?: number): unknown {
-    return reason === Reason.Cancelled ? this.terms.signal?.reason : this.driver.error(reason, started, retryAfterMs);
+  stopRun(run: Run, reason: Reason): void {
+    const started = run.attempts > 0;
+    run.cutShort(this.errorFor(reason, started), outcomeOf(reason, started));
   }
 
-  /** Of the task that is next to start. It is retained for as long as the ticket is held. */
-  get key(): string | undefined {
-    return this.terms.key;
-  }
-
-  protected get kind(): number {
-    return this.driver.kinds.id(this.terms.kind);
+  protected errorFor(reason: Reason, started: boolean, retryAfterMs?: number): unknown {
+    return reason === Reason.Cancelled
+      ? abortReason(this.terms.signal)
+      : this.driver.error(reason, started, retryAfterMs);
   }
 
   /** Accounts for a task that the scheduler does not know as one. */
-  protected count(outcome: Outcome, error: unknown, submittedAt?: number): void {
-    this.driver.channel.sendWithTwo(Command.Count, this.kind, outcome);
-    this.driver.wake();
-    this.driver.events?.turnedAway(this.terms, this.key, outcome, error, submittedAt);
+  protected count(key: string | undefined, outcome: Outcome, error: unknown, submittedAt?: number): void {
+    this.driver.send.count(this.kind, outcome);
+    this.driver.observer?.turnedAway(this.terms, key, outcome, error, submittedAt);
   }
-
-  protected stopLane(lane: Lane, reason: Reason): void {
-    const started = lane.attempts > 0;
-    lane.cutShort(this.errorFor(reason, started), outcomeOf(reason, started));
-  }
-}
-
-export function outcomeOf(reason: Reason | undefined, started: boolean): Outcome {
-  if (reason === Reason.QueueTimeout) return Outcome.Expired;
-  if (reason !== Reason.Deadline) return Outcome.Cancelled;
-  return started ? Outcome.TimedOut : Outcome.Expired;
 }

@@ -1,25 +1,39 @@
+import { lookupKey } from './lookup.js';
+
+export const NO_KEY = 0;
+
+interface Entry {
+  readonly lookup: string | bigint;
+  readonly id: number;
+  users: number;
+}
+
 /** Numbers a pool's keys for the scheduler, from 1. A key is forgotten as soon as no task has it. */
 export class Keys {
-  readonly #entries = new Map<string, { id: number; users: number }>();
+  readonly #byKey = new Map<Entry['lookup'], Entry>();
+  #byId: (Entry | undefined)[] = [undefined];
   #freeIds: number[] = [];
 
-  /** 0 for no key. */
   retain(key: string | undefined): number {
-    if (key === undefined) return 0;
-    let entry = this.#entries.get(key);
+    if (key === undefined) return NO_KEY;
+    const lookup = lookupKey(key);
+    let entry = this.#byKey.get(lookup);
     if (entry === undefined) {
-      entry = { id: this.#freeIds.pop() ?? this.#entries.size + 1, users: 0 };
-      this.#entries.set(key, entry);
+      entry = { lookup, id: this.#freeIds.pop() ?? this.#byId.length, users: 0 };
+      this.#byKey.set(lookup, (this.#byId[entry.id] = entry));
     }
     entry.users++;
     return entry.id;
   }
 
-  release(key: string | undefined): void {
-    const entry = key === undefined ? undefined : this.#entries.get(key);
+  release(id: number): void {
+    const entry = this.#byId[id];
     if (entry === undefined || --entry.users > 0) return;
-    this.#entries.delete(key as string);
-    if (this.#entries.size === 0) this.#freeIds = [];
-    else this.#freeIds.push(entry.id);
+    this.#byKey.delete(entry.lookup);
+    this.#byId[id] = undefined;
+    this.#freeIds.push(id);
+    if (this.#byKey.size > 0) return;
+    this.#byId = [undefined];
+    this.#freeIds = [];
   }
 }

@@ -1,4 +1,7 @@
 // One listener for each signal, however many tasks share it: a listener each would warn, and cost O(n) to remove.
+// A signal is known by its shape, so it may be any object of the user's. One that throws counts as aborted.
+import { addAbortListener } from 'node:events';
+import { notify } from '../warnings.js';
 
 export interface Abortable {
   onAbort(): void;
@@ -11,8 +14,9 @@ export function watchSignal(signal: AbortSignal, target: Abortable): void {
   if (entry === undefined) {
     const targets = new Set<Abortable>();
     entry = { targets, listener: () => targets.forEach((each) => each.onAbort()) };
+    // Unlike `addEventListener`, it is heard even if an earlier listener stops the event.
+    addAbortListener(signal, entry.listener);
     watched.set(signal, entry);
-    signal.addEventListener('abort', entry.listener);
   }
   entry.targets.add(target);
 }
@@ -21,6 +25,22 @@ export function unwatchSignal(signal: AbortSignal, target: Abortable): void {
   const entry = watched.get(signal);
   if (entry?.targets.delete(target) && entry.targets.size === 0) {
     watched.delete(signal);
-    signal.removeEventListener('abort', entry.listener);
+    notify('`signal`', () => signal.removeEventListener('abort', entry.listener), []);
+  }
+}
+
+export function isAborted(signal: AbortSignal | undefined): boolean {
+  try {
+    return signal?.aborted === true;
+  } catch {
+    return true;
+  }
+}
+
+export function abortReason(signal: AbortSignal | undefined): unknown {
+  try {
+    return signal?.reason;
+  } catch (error) {
+    return error;
   }
 }

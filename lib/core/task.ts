@@ -1,66 +1,74 @@
-import { Command, Outcome, Reason } from '../binding.js';
+import { now } from '../clock.js';
 import type { PoolError } from '../errors.js';
 import type { Terms } from '../options/terms.js';
+import { Outcome, Reason, type Rejection } from '../protocol.js';
 import type { Task } from '../types.js';
-import type { Rejection } from './channel.js';
 import type { Context } from './context.js';
-import type { Driver } from './driver.js';
-import { Job } from './job.js';
-import type { Lane } from './lane.js';
-import { unwatchSignal, watchSignal } from './signals.js';
+import { type Driver, resolved } from './driver.js';
+import { Job, NO_TICKET } from './job.js';
+import { NO_KEY } from './keys.js';
+import type { Run } from './run.js';
+import { abortReason, isAborted, unwatchSignal, watchSignal } from './signals.js';
+import type { TicketHolder } from './tickets.js';
 
 type Callback = (value: never) => void;
 
 /** One function, and the caller who waits for it. */
-export class TaskJob extends Job {
+export class TaskJob extends Job implements TicketHolder {
   declare protected readonly task: Task<unknown>;
   declare private readonly onValue: Callback;
   /** Until the caller has had an answer. */
   declare private onError: Callback | undefined;
-  declare lane: Lane | undefined;
+  declare private ticket: number;
+  declare private keyId: number;
+  declare run: Run | undefined;
 
   constructor(driver: Driver, terms: Terms, task: Task<unknown>, onValue: Callback, onError: Callback) {
     super(driver, terms);
     this.task = task;
     this.onValue = onValue;
     this.onError = onError;
-    this.lane = undefined;
+    this.ticket = NO_TICKET;
+    this.keyId = NO_KEY;
+    this.run = undefined;
   }
 
   submit(): void {
     const { driver, terms } = this;
-    if (terms.signal !== undefined) {
-      if (terms.signal.aborted) {
-        this.answer(false, terms.signal.reason);
-        return this.count(Outcome.Cancelled, terms.signal.reason);
-      }
-      watchSignal(terms.signal, this);
+    if (terms.signal !== undefined && !this.watch(terms.signal)) return;
+    const { kind } = this;
+    if (driver.credit.covers(terms) && (terms.deadline === Infinity || terms.deadline > now())) {
+      const run = (this.run = driver.credit.spend(now()));
+      run.take(this, terms.key, NO_KEY);
+      return void resolved.then(run.attemptDeferred);
     }
-    this.ticket = driver.issueTicket(this);
-    driver.channel.submit(this.ticket, terms, this.kind, driver.keys?.retain(terms.key) ?? 0);
-    driver.wake();
+    // Commands share the time of the first that crosses with them. One that starts a wait needs its own.
+    if (terms.maxWait < Infinity || terms.deadline < Infinity) driver.send.clock(now());
+    if (driver.keys !== undefined) this.keyId = driver.keys.retain(terms.key);
+    driver.send.submit((this.ticket = driver.issueTicket(this)), terms, kind, this.keyId);
   }
 
   /** Straight after `submit`: the error, if it was refused on arrival. */
   refusal(): PoolError | undefined {
-    const rejection = this.ticket < 0 ? undefined : this.driver.channel.refusal();
+    const rejection = this.ticket === NO_TICKET ? undefined : this.driver.status().refusal;
     return rejection && (this.turnAway(rejection) as PoolError);
   }
 
-  start(lane: Lane): void {
-    lane.take(this);
-    this.retire();
-    this.lane = lane;
-    lane.begin(this);
+  start(run: Run): void {
+    run.take(this, this.terms.key, this.keyId);
+    this.driver.tickets.free(this.ticket);
+    this.ticket = NO_TICKET;
+    this.run = run;
+    run.attempt();
   }
 
-  invoke(_lane: Lane, context: Context): unknown {
+  invoke(_run: Run, context: Context): unknown {
     const { task } = this;
     return task(context);
   }
 
-  settle(_lane: Lane, fulfilled: boolean, value: unknown): void {
-    this.lane = undefined;
+  settle(_run: Run, fulfilled: boolean, value: unknown): void {
+    this.run = undefined;
     this.answer(fulfilled, value);
   }
 
@@ -69,28 +77,44 @@ export class TaskJob extends Job {
     if (this.onError !== undefined) this.turnAway(rejection);
   }
 
+  retire(): void {
+    this.driver.tickets.free(this.ticket);
+    this.driver.keys?.release(this.keyId);
+    this.ticket = NO_TICKET;
+  }
+
   stop(reason: Reason): void {
-    if (this.lane !== undefined) this.stopLane(this.lane, reason);
+    if (this.run !== undefined) this.stopRun(this.run, reason);
   }
 
   onAbort(): void {
-    if (this.ticket < 0) return this.stop(Reason.Cancelled);
     // The scheduler may have started or evicted it already, so its decision stands.
-    this.driver.channel.sendWith(Command.Cancel, this.ticket);
-    this.driver.wake();
+    if (this.ticket === NO_TICKET) this.stop(Reason.Cancelled);
+    else this.driver.send.cancel(this.ticket);
   }
 
   crash(error: Error): void {
-    this.retire();
     this.answer(false, error);
   }
 
+  /** False if it is aborted already. */
+  private watch(signal: AbortSignal): boolean {
+    if (!isAborted(signal)) {
+      watchSignal(signal, this);
+      return true;
+    }
+    this.answer(false, abortReason(signal));
+    this.count(this.terms.key, Outcome.Cancelled, abortReason(signal));
+    return false;
+  }
+
   private turnAway({ reason, outcome, retryAfterMs, submittedAt }: Rejection): unknown {
+    const { driver, terms } = this;
     const error = this.errorFor(reason, false, retryAfterMs);
     this.answer(false, error);
-    const { events } = this.driver;
-    if (events?.wantsRecords)
-      this.runInAsyncScope(() => events.turnedAway(this.terms, this.key, outcome, error, submittedAt));
+    if (driver.observer?.wantsRecords) {
+      this.runInAsyncScope(() => driver.observer?.turnedAway(terms, terms.key, outcome, error, submittedAt));
+    }
     return error;
   }
 

@@ -1,15 +1,18 @@
-// Instant tasks chained by microtasks would never let a timer fire or a socket be read, so the pools take turns.
-// Unlike `setImmediate`, its `yield` is left alone by fake timers, under which plain dispatch must go on.
+// Instant tasks chained by microtasks would never let a timer fire or a socket be read, so the pools give the event
+// loop turns. Unlike `setImmediate`, its `yield` is left alone by fake timers, under which plain dispatch must go on.
+import { performance } from 'node:perf_hooks';
 import { scheduler } from 'node:timers/promises';
 import { neutralScope } from './scope.js';
 
-/** Whole milliseconds of flushing without a turn. Counting them keeps one long pause, such as a GC, from mattering. */
+/** Milliseconds in which a pool worked. Counting them keeps one long pause, such as a GC, from mattering. */
+const SUSPICION = 4;
 const PATIENCE = 4;
 
 let waiting: (() => void)[] | undefined;
 let checkedAt = 0;
 let checks = 0;
 let requestedAt = 0;
+let idleTime: number | undefined;
 let overdue = false;
 
 export function afterTurn(callback: () => void): void {
@@ -17,11 +20,22 @@ export function afterTurn(callback: () => void): void {
 }
 
 export function isTurnOverdue(now: number): boolean {
-  if (now - checkedAt < 1) return overdue;
+  return now - checkedAt < 1 ? overdue : check(now);
+}
+
+/** As of the latest `isTurnOverdue`. It stays so until the turn. */
+export function wasTurnOverdue(): boolean {
+  return overdue;
+}
+
+function check(now: number): boolean {
   checkedAt = now;
-  requestTurn();
+  if (++checks < SUSPICION) return overdue;
+  // A turn costs several tasks' worth of time, and a loop that has slept has had one.
+  if (waiting === undefined && idleTime !== (idleTime = performance.nodeTiming?.idleTime)) checks = 0;
+  else requestTurn();
   // `now` may be fake, and the uptime never is.
-  return (overdue = ++checks > PATIENCE && (process.uptime() - requestedAt) * 1000 >= PATIENCE);
+  return (overdue ||= checks > SUSPICION && (process.uptime() - requestedAt) * 1000 >= PATIENCE);
 }
 
 function requestTurn(): (() => void)[] {

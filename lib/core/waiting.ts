@@ -1,7 +1,7 @@
-import { Layout, Reason } from '../binding.js';
-import { read } from './channel.js';
-import type { Driver, Watcher } from './driver.js';
-import { type Abortable, unwatchSignal, watchSignal } from './signals.js';
+import { Reason } from '../protocol.js';
+import type { Driver } from './driver.js';
+import type { Watcher } from './ports.js';
+import { type Abortable, abortReason, unwatchSignal, watchSignal } from './signals.js';
 import { afterTurn } from './turns.js';
 
 interface ReadyCaller extends Abortable {
@@ -35,7 +35,7 @@ export class Waiting implements Watcher {
       resolve,
       reject,
       onAbort: () => {
-        this.#remove(caller).reject(signal?.reason);
+        this.#remove(caller).reject(abortReason(signal));
         this.#driver.wake();
       },
     };
@@ -59,7 +59,6 @@ export class Waiting implements Watcher {
   }
 
   check(): boolean {
-    if (this.#driver.shared?.closed) this.onClose();
     this.checkAt = Infinity;
     if (this.#ready.size > 0) this.#wakeReady();
     if (this.#idle.length > 0 && this.#isIdle()) {
@@ -71,14 +70,16 @@ export class Waiting implements Watcher {
 
   #isIdle(): boolean {
     const driver = this.#driver;
-    if (driver.awake || driver.busyLanes > 0 || driver.unfinishedBatches > 0) return false;
-    return driver.channel.inspect(Layout.Running) + read(Layout.Queued) === 0;
+    if (!driver.isQuiet || driver.tickets.anyKeepBusy) return false;
+    const { running, queued } = driver.status();
+    return running + queued === 0;
   }
 
   #wakeReady(): void {
-    const slots = this.#driver.channel.inspect(Layout.FreeSlots);
-    const room = slots + (this.#countsPlaces ? read(Layout.FreePlaces) : 0);
-    if (room === 0) this.checkAt = read(Layout.RateOpensAt);
+    const { isClosed, freeSlots, freePlaces, opensAt } = this.#driver.status();
+    if (isClosed) return this.onClose();
+    const room = freeSlots + (this.#countsPlaces ? freePlaces : 0);
+    if (room === 0) this.checkAt = opensAt;
     while (this.#promised < room && this.#ready.size > 0) {
       this.#promised++;
       this.#remove(this.#readyInOrder.next().value as ReadyCaller).resolve();

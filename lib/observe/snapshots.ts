@@ -1,8 +1,7 @@
-import { Layout } from '../binding.js';
-import { connection, read } from '../core/channel.js';
-import { now } from '../core/clock.js';
+import { now } from '../clock.js';
+import { connection } from '../core/channel.js';
 import type { Driver } from '../core/driver.js';
-import type { Metrics } from '../metrics.js';
+import type { Metrics } from '../internal.js';
 import type { PoolStats } from './types.js';
 
 export function takeStats(driver: Driver, maxQueue: number): PoolStats {
@@ -20,9 +19,8 @@ export function takeMetrics(driver: Driver, maxQueue: number): Metrics {
 }
 
 function takeGauges(driver: Driver, maxQueue: number) {
-  const { name, concurrency, channel } = driver;
   // The time may expire a waiter.
-  channel.clock(now());
-  driver.wake();
-  return { name, concurrency, maxQueue, running: channel.inspect(Layout.Running), queued: read(Layout.Queued) };
+  driver.send.clock(now());
+  const { concurrency, running, queued } = driver.status();
+  return { name: driver.name, concurrency, maxQueue, running, queued };
 }

@@ -15,11 +15,11 @@ export interface Plan {
   readonly buffer: number | undefined;
 }
 
-export const ALONE_SETTLED_OPTIONS = new Set([...ITEM_OPTIONS, 'onProgress']);
-export const ALONE_MAP_OPTIONS = new Set([...ALONE_SETTLED_OPTIONS, 'onError']);
-export const SETTLED_OPTIONS = new Set([...TASK_OPTIONS, 'concurrency', 'onProgress']);
+export const STANDALONE_SETTLED_OPTIONS = new Set([...ITEM_OPTIONS, 'onProgress']);
+export const STANDALONE_MAP_OPTIONS = new Set([...STANDALONE_SETTLED_OPTIONS, 'onError']);
+export const SETTLED_OPTIONS = new Set([...TASK_OPTIONS, 'concurrency', 'onProgress', 'buffer']);
 export const MAP_OPTIONS = new Set([...SETTLED_OPTIONS, 'onError']);
-export const STREAM_OPTIONS = new Set([...SETTLED_OPTIONS, 'ordered', 'buffer']);
+export const STREAM_OPTIONS = new Set([...SETTLED_OPTIONS, 'ordered']);
 
 const DRAINS = { abort: false, drain: true };
 
@@ -28,6 +28,17 @@ export function parsePlan<I>(
   defaults: Terms,
   known: ReadonlySet<string>,
 ): Plan {
+  if (options === undefined)
+    return {
+      terms: defaults,
+      weightOf: undefined,
+      keyOf: undefined,
+      concurrency: Infinity,
+      onProgress: undefined,
+      drains: false,
+      ordered: false,
+      buffer: undefined,
+    };
   const weightOf = typeof options?.weight === 'function' ? options.weight : undefined;
   const keyOf = typeof options?.key === 'function' ? options.key : undefined;
   const fixed =

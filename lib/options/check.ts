@@ -1,5 +1,5 @@
 // Checks of single values. Every message names the option, what was expected and what came.
-import { inspect } from 'node:util';
+import { inspect, types } from 'node:util';
 
 export function describe(value: unknown): string {
   return inspect(value, { depth: 0, maxArrayLength: 3, maxStringLength: 60, breakLength: Infinity });
@@ -61,11 +61,16 @@ export function checkHook<F>(name: string, value: F | undefined): F | undefined 
   throw wrongType(name, 'a function', value);
 }
 
+/** For what a hook has returned. Nobody will await a Promise, so its rejection must not escape. */
+export function checkNotAsync<T>(name: string, expected: string, result: T): T {
+  if (!types.isPromise(result)) return result;
+  result.catch(() => {});
+  throw new TypeError(`Expected \`${name}\` to return ${expected}, got a Promise`);
+}
+
 /** A Promise is truthy, so an async hook would mean yes whatever it said. */
 export function checkVerdict(name: string, verdict: unknown): boolean {
-  if (!(verdict instanceof Promise)) return Boolean(verdict);
-  verdict.catch(() => {});
-  throw new TypeError(`Expected \`${name}\` to return true or false, got a Promise`);
+  return Boolean(checkNotAsync(name, 'true or false', verdict));
 }
 
 export function checkTask(name: string, value: unknown): void {

@@ -1,24 +1,15 @@
-import { Order, Overflow } from '../binding.js';
-import { Member } from '../shared/member.js';
+import { Order, Overflow, type Settings as SchedulerSettings } from '../protocol.js';
 import type { AdaptiveOptions, PoolOptions, Rate } from '../types.js';
 import { checkWithinBounds, parseAdaptive } from './adaptive.js';
-import { checkChoice, checkDuration, checkFinite, checkLimit, checkOptions, checkString, wrongType } from './check.js';
+import { checkChoice, checkDuration, checkFinite, checkLimit, checkOptions, checkString } from './check.js';
 import { checkConcurrency, checkMaxQueue, checkRate } from './limits.js';
 import { NO_TERMS, parseTerms, type Terms } from './terms.js';
 
 /** A pool's options, checked, with their defaults filled in. */
-export interface Settings {
+export interface Settings extends SchedulerSettings {
   readonly name: string;
-  readonly concurrency: number;
-  readonly maxQueue: number;
-  readonly overflow: Overflow;
-  readonly order: Order;
-  readonly abortGrace: number;
   readonly defaults: Terms;
   readonly rate?: Rate | undefined;
-  readonly perKey?: { concurrency: number; maxQueue: number } | undefined;
-  readonly retryBudget?: { ratio: number; minPerSecond: number } | undefined;
-  readonly shared?: Member | undefined;
   readonly adaptive?: AdaptiveOptions | undefined;
 }
 
@@ -47,7 +38,7 @@ export function parseSettings(options: PoolOptions): Settings {
     rate: checkRate(options.rate),
     perKey: parsePerKey(options),
     retryBudget: parseBudget(options),
-    shared: parseShared(options),
+    keepsStats: true,
     adaptive,
   };
 }
@@ -55,12 +46,15 @@ export function parseSettings(options: PoolOptions): Settings {
 export function privateSettings(limit: number): Settings {
   return {
     name: 'pool',
-    concurrency: checkLimit('limit', limit, 1),
+    concurrency: limit,
     maxQueue: Infinity,
     overflow: Overflow.Reject,
     order: Order.Fifo,
     abortGrace: ABORT_GRACE,
     defaults: NO_TERMS,
+    perKey: undefined,
+    retryBudget: undefined,
+    keepsStats: false,
   };
 }
 
@@ -82,9 +76,4 @@ function parseBudget({ retryBudget }: PoolOptions): Settings['retryBudget'] {
     ratio: checkFinite('retryBudget.ratio', ratio, 0),
     minPerSecond: checkFinite('retryBudget.minPerSecond', minPerSecond, 0),
   };
-}
-
-function parseShared({ shared }: PoolOptions): Member | undefined {
-  if (shared === undefined || shared instanceof Member) return shared;
-  throw wrongType('shared', 'a limit made by processLimit or redisLimit', shared);
 }

@@ -1,6 +1,14 @@
 import { PoolError } from '../errors.js';
 import type { RetryOptions } from '../types.js';
-import { checkBoolean, checkDuration, checkFinite, checkHook, checkLimit, checkOptions } from './check.js';
+import {
+  checkBoolean,
+  checkDuration,
+  checkFinite,
+  checkHook,
+  checkLimit,
+  checkNotAsync,
+  checkOptions,
+} from './check.js';
 
 export interface RetryPolicy {
   readonly retries: number;
@@ -35,14 +43,15 @@ function isNoRefusal(error: unknown): boolean {
   return !(error instanceof PoolError) || error.started || error.code === 'TASK_TIMEOUT';
 }
 
-/** Reads what `after` returned as milliseconds, or as -1 if it is unusable. */
-export function exactPause(after: unknown): number {
-  if (typeof after === 'number') return after >= 0 ? after : -1;
-  if (typeof after !== 'string') return -1;
+/** Reads what `after` returned as milliseconds, if it is usable. */
+export function exactPause(after: unknown): number | undefined {
+  checkNotAsync('retry.after', 'milliseconds or a Retry-After header', after);
+  if (typeof after === 'number') return after >= 0 ? after : undefined;
+  if (typeof after !== 'string') return undefined;
   const text = after.trim();
   if (/^\d+(\.\d+)?$/.test(text)) return Number(text) * 1000;
   // Date.parse finds a date in almost anything, such as '-5'. The oldest HTTP format leaves its GMT unsaid.
-  if (!/\d:\d\d:\d\d/.test(text)) return -1;
+  if (!/\d:\d\d:\d\d/.test(text)) return undefined;
   const instant = Date.parse(/:\d\d \d{4}$/.test(text) ? `${text} GMT` : text);
-  return Number.isNaN(instant) ? -1 : Math.max(0, instant - Date.now());
+  return Number.isNaN(instant) ? undefined : Math.max(0, instant - Date.now());
 }

@@ -1,5 +1,5 @@
 import { types } from 'node:util';
-import { now } from '../core/clock.js';
+import { now } from '../clock.js';
 import type { TaskOptions } from '../types.js';
 import {
   checkDuration,

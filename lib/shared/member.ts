@@ -1,10 +1,11 @@
 import { EventEmitter } from 'node:events';
 import * as timers from 'node:timers';
-import { Layout, type Membership, type Message } from '../binding.js';
+import type { Membership, Message } from '../binding.js';
 import { connection } from '../core/channel.js';
 import type { Driver } from '../core/driver.js';
+import type { SharedHandle } from '../core/ports.js';
 import { neutralScope } from '../core/scope.js';
-import { checkOptions } from '../options/check.js';
+import { checkOptions, wrongType } from '../options/check.js';
 import { checkConcurrency, checkRate } from '../options/limits.js';
 import { emitSafely, warn } from '../warnings.js';
 import type { RedisLimitEvents, SharedLimit } from './types.js';
@@ -20,8 +21,13 @@ type Stats = Awaited<ReturnType<SharedLimit['stats']>>;
 const open = new Set<Membership>();
 const departAll = (): void => open.forEach((membership) => membership.depart());
 
+export function checkShared(shared: SharedLimit | undefined): Member | undefined {
+  if (shared === undefined || shared instanceof Member) return shared;
+  throw wrongType('shared', 'a limit made by processLimit or redisLimit', shared);
+}
+
 /** This thread's side of a shared limit. It passes wake-ups on to the pools that have mail. */
-export class Member extends EventEmitter<RedisLimitEvents> implements SharedLimit {
+export class Member extends EventEmitter<RedisLimitEvents> implements SharedLimit, SharedHandle {
   readonly name: string;
   /** By the id of each one's channel. */
   readonly #busyPools = new Map<number, Driver>();
@@ -63,8 +69,8 @@ export class Member extends EventEmitter<RedisLimitEvents> implements SharedLimi
   }
 
   attach(pool: Driver): void {
-    pool.channel.inspect(Layout.Running);
-    if (this.closed) pool.close(0);
+    pool.channel.inspect();
+    if (this.closed) pool.send.close(0);
     else connection.attach(pool.channel.id, this.#membership);
   }
 
@@ -97,7 +103,7 @@ export class Member extends EventEmitter<RedisLimitEvents> implements SharedLimi
 
   #request(send: (id: number) => void): Promise<Stats> {
     // What was submitted earlier in this tick comes before the request.
-    for (const pool of this.#busyPools.values()) pool.channel.inspect(Layout.Running);
+    for (const pool of this.#busyPools.values()) pool.channel.inspect();
     return new Promise((resolve, reject) => {
       const id = (this.#requestsMade = (this.#requestsMade + 1) % 2 ** 31);
       send(id);

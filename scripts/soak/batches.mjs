@@ -95,7 +95,7 @@ async function takeStream(stream, batch) {
   checkLength(yielded.size, batch);
 }
 
-function batchOptions(round, subject, { isPrivate, take }) {
+function batchOptions(round, subject, { isPrivate, forms, take }) {
   const { random } = round;
   const options = isPrivate ? itemOptions(round, subject) : { ...taskOptions(round, subject), kind: BATCH_KIND };
   const perItem = (name) => (item) => {
@@ -113,7 +113,8 @@ function batchOptions(round, subject, { isPrivate, take }) {
   if (!isPrivate && random.oneIn(5)) options.key = perItem('key');
   if (!isPrivate) options.concurrency = random.pick([undefined, 1, 2, 6]);
   if (take === takeValues) options.onError = random.pick([undefined, 'abort', 'drain']);
-  if (take === takeStream) Object.assign(options, { ordered: random.oneIn(2), buffer: random.pick([undefined, 1, 4]) });
+  if (!isPrivate && forms !== ARRAY) options.buffer = random.pick([undefined, 1, 4]);
+  if (take === takeStream) options.ordered = random.oneIn(2);
   return options;
 }
 

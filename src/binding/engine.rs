@@ -1,17 +1,21 @@
-//! The table of pools, and one exchange with one of them. A fault or a panic breaks that pool alone.
+//! The table of pools, and one exchange with them. A fault or a panic breaks the pool that it is in, and no other.
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use super::codes::{Layout, Mode};
-use super::decode::{self, Issued, Reader};
-use super::{Fault, encode};
+use super::Fault;
+use super::buffer::{self, COMMANDS, DECISIONS, Mode, REQUEST, Request};
 use crate::scheduler::Scheduler;
+use crate::scheduler::message::Command;
+use crate::scheduler::validity::{self, Validator};
 use crate::shared::Link;
+use crate::wire::{Input, Wire};
+
+const UNREADABLE: Fault = Fault::Malformed("the numbers mean nothing");
 
 struct Pool {
     scheduler: Scheduler,
-    issued: Issued,
+    validator: Validator,
     link: Option<Link>,
 }
 
@@ -31,64 +35,84 @@ pub struct Engine {
 
 impl Engine {
     pub fn scheduler(&mut self, id: u32) -> Result<&mut Scheduler, Fault> {
-        Ok(&mut self.pool(id)?.scheduler)
+        Ok(&mut self.entry(id)?.pool()?.scheduler)
     }
 
     pub fn attach(&mut self, id: u32, link: Link) -> Result<(), Fault> {
-        let pool = self.pool(id)?;
+        let pool = self.entry(id)?.pool()?;
         if pool.link.is_some() || !pool.scheduler.is_vacant() {
             return Err(Fault::Malformed("the pool has work, or a shared limit already"));
         }
-        pool.scheduler.install_gate();
+        pool.scheduler.share();
         pool.link = Some(link);
         Ok(())
     }
 
-    fn pool(&mut self, id: u32) -> Result<&mut Pool, Fault> {
-        self.pools.get_mut(id as usize).ok_or(Fault::UnknownPool)?.pool()
+    pub fn exchange(&mut self, memory: &mut [f64]) -> Result<(), Fault> {
+        let id = u32::read(&mut memory[REQUEST..].iter()).ok_or(UNREADABLE)?;
+        let request = Request::read(&mut memory[REQUEST..].iter()).ok_or(UNREADABLE);
+        let request = request.and_then(|request| self.apply_segments(request, memory).map(|()| request));
+        let entry = self.entry(id)?;
+        if let Ok(Request { mode: Mode::Free, .. }) = request {
+            return entry.guard(|entry| {
+                *entry = Entry::Vacant;
+                Ok(())
+            });
+        }
+        entry.guard(|entry| entry.pool()?.answer(request?, memory))
     }
 
-    pub fn exchange(&mut self, memory: &mut [f64]) -> Result<(), Fault> {
-        let id = decode::index(memory[Layout::Pool as usize])? as usize;
-        if id == self.pools.len() {
+    fn apply_segments(&mut self, request: Request, memory: &[f64]) -> Result<(), Fault> {
+        let segments = memory[..DECISIONS].get(..request.end as usize).ok_or(UNREADABLE)?;
+        let mut at = COMMANDS;
+        while at < segments.len() {
+            let mut header = segments[at..].iter();
+            let (id, end) = u32::read(&mut header).zip(u32::read(&mut header)).ok_or(UNREADABLE)?;
+            let commands = segments.get(at + 2..end as usize).ok_or(UNREADABLE)?;
+            at = end as usize;
+            let is_answered_next = id == request.pool && at == segments.len();
+            // A pool that breaks here says so at its own next exchange.
+            drop(self.entry(id)?.guard(|entry| entry.apply(&mut commands.iter(), !is_answered_next)));
+        }
+        Ok(())
+    }
+
+    fn entry(&mut self, id: u32) -> Result<&mut Entry, Fault> {
+        if id as usize == self.pools.len() {
             self.pools.push(Entry::Vacant);
         }
-        let entry = self.pools.get_mut(id).ok_or(Fault::UnknownPool)?;
-        catch_unwind(AssertUnwindSafe(|| entry.exchange(memory)))
-            .unwrap_or_else(|payload| Err(Fault::Panic(panic_message(payload))))
-            .inspect_err(|fault| entry.break_with(fault.clone()))
+        self.pools.get_mut(id as usize).ok_or(Fault::UnknownPool)
     }
 }
 
 impl Entry {
-    fn exchange(&mut self, memory: &mut [f64]) -> Result<(), Fault> {
-        let mode = decode::code(memory[Layout::Mode as usize])?;
-        if mode == Mode::Free {
-            *self = Self::Vacant;
-            return Ok(());
+    #[inline]
+    fn guard(&mut self, action: impl FnOnce(&mut Self) -> Result<(), Fault>) -> Result<(), Fault> {
+        catch_unwind(AssertUnwindSafe(|| action(self)))
+            .unwrap_or_else(|payload| Err(Fault::Panic(panic_message(payload))))
+            .inspect_err(|fault| self.break_with(fault.clone()))
+    }
+
+    fn apply(&mut self, input: &mut Input, tells_link: bool) -> Result<(), Fault> {
+        if let Self::Vacant = self {
+            let Some(Command::Open { settings, seed, now }) = Command::read(input) else {
+                return Err(Fault::UnknownPool);
+            };
+            validity::times(&[now]).map_err(Fault::Malformed)?;
+            let scheduler = Scheduler::new(settings, seed.to_bits(), now);
+            *self = Self::Open(Box::new(Pool { scheduler, validator: Validator::default(), link: None }));
         }
-        let end = decode::index(memory[Layout::CommandsEnd as usize])? as usize;
-        let commands = memory[..Layout::Decisions as usize].get(Layout::Commands as usize..end);
-        let mut reader = Reader::new(commands.ok_or(Fault::Malformed("outside the buffer"))?);
-        let Pool { scheduler, issued, link } = self.open(&mut reader)?;
+        let Pool { scheduler, validator, link } = self.pool()?;
         if link.as_ref().is_some_and(Link::is_closed) {
-            scheduler.close_gate();
+            scheduler.stop_sharing();
         }
-        while !reader.is_done() {
-            let command = reader.command(issued)?;
-            scheduler.check(&command).map_err(Fault::Malformed)?;
+        while input.len() > 0 {
+            let Some(command) = Command::read(input) else { return Err(UNREADABLE) };
+            validator.check(scheduler, &command).map_err(Fault::Malformed)?;
             scheduler.handle(command);
         }
-        if mode == Mode::Poll {
-            scheduler.handle_time(decode::time(memory[Layout::Now as usize])?);
-        }
-        if let Some(link) = link {
+        if let Some(link) = link.as_ref().filter(|_| tells_link) {
             link.exchange(scheduler);
-        }
-        match mode {
-            Mode::Apply | Mode::Free => {}
-            Mode::Inspect => encode::counts(scheduler, memory),
-            Mode::Poll => encode::page(scheduler, memory),
         }
         Ok(())
     }
@@ -100,20 +124,31 @@ impl Entry {
         drop(catch_unwind(AssertUnwindSafe(|| drop(pool))));
     }
 
-    fn open(&mut self, reader: &mut Reader) -> Result<&mut Pool, Fault> {
-        if let Self::Vacant = self {
-            let scheduler = reader.open()?;
-            *self = Self::Open(Box::new(Pool { scheduler, issued: Issued::default(), link: None }));
-        }
-        self.pool()
-    }
-
+    #[inline]
     fn pool(&mut self) -> Result<&mut Pool, Fault> {
         match self {
             Self::Open(pool) => Ok(pool),
             Self::Broken(fault) => Err(Fault::clone(fault)),
             Self::Vacant => Err(Fault::UnknownPool),
         }
+    }
+}
+
+impl Pool {
+    fn answer(&mut self, request: Request, memory: &mut [f64]) -> Result<(), Fault> {
+        if request.mode == Mode::Poll {
+            validity::times(&[request.now]).map_err(Fault::Malformed)?;
+            self.scheduler.handle_time(request.now);
+        }
+        if let Some(link) = &self.link {
+            link.exchange(&mut self.scheduler);
+        }
+        match request.mode {
+            Mode::Apply | Mode::Free => {}
+            Mode::Inspect => buffer::write_status(&self.scheduler, memory),
+            Mode::Poll => buffer::write_page(&mut self.scheduler, memory),
+        }
+        Ok(())
     }
 }
 

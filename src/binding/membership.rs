@@ -9,8 +9,15 @@ use napi::threadsafe_function::ThreadsafeFunctionCallMode;
 use napi::{Env, Error, Result};
 use napi_derive::napi;
 
-use super::{decode, encode};
+use crate::scheduler::limits::Rate;
 use crate::shared::{Limits, Link, Member, Notice, PoolId, Request, Waker, process, redis};
+
+use crate::wire::{UNLIMITED, from_count, to_count};
+
+/// A limit of 0 stands for no rate.
+fn to_rate(limit: f64, interval: f64) -> Option<Rate> {
+    Some(Rate { limit: to_count(limit), interval }).filter(|rate| (1..UNLIMITED).contains(&rate.limit))
+}
 
 #[napi(object, object_to_js = false)]
 pub struct Declaration {
@@ -22,8 +29,8 @@ pub struct Declaration {
 
 impl From<Declaration> for Limits {
     fn from(declaration: Declaration) -> Self {
-        let rate = decode::rate(declaration.rate_limit, declaration.rate_interval);
-        Self { concurrency: decode::count(declaration.concurrency), rate }
+        let rate = to_rate(declaration.rate_limit, declaration.rate_interval);
+        Self { concurrency: to_count(declaration.concurrency), rate }
     }
 }
 
@@ -62,7 +69,7 @@ impl From<Notice> for Message {
             Notice::Available => return Self { request: None, stats: None, error: None },
         };
         let stats = result.as_ref().ok().map(|totals| SharedStats {
-            concurrency: encode::limit(totals.concurrency),
+            concurrency: from_count(totals.concurrency),
             running: totals.running as f64,
             queued: totals.queued as f64,
             oldest_wait: totals.oldest_wait,
@@ -104,7 +111,7 @@ impl Membership {
         wake: Function<(), ()>,
     ) -> Result<Self> {
         let RedisOptions { url, ca, lease, fallback, unique } = options;
-        let (lease, fallback) = (Duration::from_millis(lease.into()), decode::count(fallback));
+        let (lease, fallback) = (Duration::from_millis(lease.into()), to_count(fallback));
         let options = redis::Options { name, url, ca, lease, fallback };
         Self::new(env, wake, |waker| {
             redis::join(options, declaration.into(), unique, waker)
@@ -115,10 +122,8 @@ impl Membership {
     /// A rate limit of 0 removes the rate.
     #[napi(catch_unwind)]
     pub fn update(&self, id: u32, concurrency: Option<f64>, rate_limit: Option<f64>, rate_interval: f64) -> Result<()> {
-        let rate = rate_limit.map(|limit| decode::rate(limit, rate_interval));
-        self.with_member(|member| {
-            member.request(id, Request::Update { concurrency: concurrency.map(decode::count), rate })
-        })
+        let rate = rate_limit.map(|limit| to_rate(limit, rate_interval));
+        self.with_member(|member| member.request(id, Request::Update { concurrency: concurrency.map(to_count), rate }))
     }
 
     #[napi(catch_unwind)]

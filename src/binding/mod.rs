@@ -1,9 +1,7 @@
 //! The exports. They translate between JavaScript's numbers and the scheduler's messages, and decide nothing.
 
 mod advice;
-mod codes;
-mod decode;
-mod encode;
+mod buffer;
 mod engine;
 mod exchanger;
 mod membership;
@@ -14,7 +12,6 @@ mod tests;
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use codes::Layout;
 use engine::Engine;
 use membership::Membership;
 use napi::bindgen_prelude::{Float64Array, Function};
@@ -58,7 +55,7 @@ impl Connection {
     /// Returns the function that applies the commands in `buffer` and writes the answer there.
     #[napi(catch_unwind)]
     pub fn exchanger<'env>(&self, env: &'env Env, buffer: Float64Array) -> Result<Function<'env, (), ()>> {
-        if buffer.len() != Layout::End as usize {
+        if buffer.len() != buffer::END {
             return Err(Fault::Malformed("the buffer has the wrong length").into());
         }
         exchanger::create(env, Rc::clone(&self.engine), buffer)

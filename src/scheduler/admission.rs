@@ -1,222 +1,181 @@
 //! How a submission gets a place in the queue, and every way of losing it short of starting.
 
-use super::batch::Batch;
-use super::message::{Decision, Load, Millis, NO_KEY, Reason, Rejection, Terms, Ticket};
-use super::queue::Rank;
-use super::{Scheduler, Settings};
+use super::Scheduler;
+use super::limits::Need;
+use super::message::{Decision, KeyId, Load, Millis, NEVER, NO_KEY, Reason, Rejection, Terms, Ticket, UNLIMITED};
+use super::queue::{Entry, Queue, Rank};
+use super::tickets::Waiter;
 use crate::stats::{Counter, KindId, Outcome};
-
-/// A task that has not started, or a batch that has not retired.
-pub struct Submission {
-    pub rank: Rank,
-    pub deadline: Millis,
-    /// When it began to wait; for a batch, when its next item did.
-    pub since: Millis,
-    pub kind: KindId,
-    pub load: Load,
-    /// With a gate: `max_wait` is 0, so it gets one try for its permit.
-    pub single_try: bool,
-    pub queued: bool,
-    pub batch: Option<Box<Batch>>,
-}
 
 impl Scheduler {
     #[inline]
-    pub(super) fn submit(&mut self, ticket: Ticket, terms: Terms) {
-        self.count(terms.kind, Counter::Submitted);
-        if self.open_ticket(ticket, terms, None) {
-            self.admit(ticket, terms.max_wait);
+    pub(super) fn submit(&mut self, ticket: Ticket, terms: Terms, kind: KindId, key: KeyId) {
+        let Terms { priority, max_wait, deadline, weight } = terms;
+        let load = Load { weight, key };
+        let waiter = Waiter { rank: Rank::of(priority), deadline, since: self.now, load, kind, feed: None };
+        self.ledger.count(kind, Counter::Submitted, self.now);
+        self.tickets.open_waiter(ticket, waiter);
+        if self.is_welcome(ticket, deadline) {
+            self.admit(ticket, ticket, max_wait);
         }
     }
 
-    /// False if it was turned away whatever the room.
+    /// False if it was refused, whatever the room.
     #[inline]
-    pub(super) fn open_ticket(&mut self, ticket: Ticket, terms: Terms, batch: Option<Box<Batch>>) -> bool {
-        let submissions = &mut self.tables.submissions;
-        if ticket as usize >= submissions.len() {
-            submissions.resize_with(ticket as usize + 1, || None);
-        }
-        let submission = Submission {
-            rank: Rank::of(terms.priority),
-            deadline: terms.deadline,
-            since: self.now,
-            kind: terms.kind,
-            load: terms.load,
-            single_try: false,
-            queued: false,
-            batch,
-        };
-        let previous = submissions[ticket as usize].replace(submission);
-        debug_assert!(previous.is_none(), "ticket {ticket} is in use");
-        self.tables.open_tickets += 1;
-        self.refusal = None;
-
-        if self.closed {
+    pub(super) fn is_welcome(&mut self, ticket: Ticket, deadline: Millis) -> bool {
+        self.receipt.refusal = None;
+        if self.is_closed() {
             self.refuse(ticket, Reason::Closed);
-        } else if terms.deadline <= self.now {
+        } else if deadline <= self.now {
             self.refuse(ticket, Reason::Deadline);
         }
-        self.refusal.is_none()
+        self.receipt.refusal.is_none()
     }
 
+    /// Starts the newcomer, finds it a place, or refuses it. `owner` is its batch, or itself.
     #[inline]
-    pub(super) fn close_ticket(&mut self, ticket: Ticket) {
-        self.tables.submissions[ticket as usize] = None;
-        self.tables.open_tickets -= 1;
-        self.tables.expiries.cancel(ticket);
-    }
-
-    /// Starts the newcomer, finds it a place, or refuses it.
-    #[inline]
-    pub(super) fn admit(&mut self, ticket: Ticket, max_wait: Millis) {
-        let Submission { load, deadline, .. } = *self.submission(ticket);
-        let expires_at = deadline.min(self.now + max_wait);
-        if self.gate.is_some() {
-            // Its wait goes on after it has a slot.
-            self.submission(ticket).single_try = max_wait == 0.0;
-            self.tables.expiries.set(ticket, if max_wait == 0.0 { deadline } else { expires_at });
-        }
-        if self.queued() == 0 && load.key == NO_KEY && self.has_room_for(load.weight) {
-            return self.start(ticket);
+    pub(super) fn admit(&mut self, ticket: Ticket, owner: Ticket, max_wait: Millis) {
+        let waiter = *self.tickets.waiter(ticket);
+        let is_alone = self.queue.len() == 0 && waiter.load.key == NO_KEY && self.runs.first_due().is_none();
+        if is_alone && self.limits.block(Need::of(waiter.load.weight)).is_none() {
+            return self.start(ticket, waiter);
         }
         // Joining first lets the ordinary rules say whether it is next, and whether it is the one to go.
-        self.enqueue(ticket, false);
+        self.enqueue(ticket);
         self.dispatch();
-        if !self.find(ticket).is_some_and(Submission::awaits_first_start) {
+        if !self.queue.contains(ticket) || (owner != ticket && self.tickets.batch(owner).has_started) {
             return;
         }
+        let has_claim = self.claims.as_ref().is_some_and(|claims| claims.held_by(ticket) > 0);
+        if max_wait == 0.0 && !has_claim {
+            return self.refuse(owner, Reason::QueueTimeout);
+        }
+        if !has_claim && let Some(reason) = self.excess(waiter.load.key) {
+            let victim = self.victim(ticket, reason);
+            if victim == ticket {
+                return self.refuse(owner, reason);
+            }
+            self.pass_claim(victim, ticket);
+            self.reject(victim, Reason::Evicted);
+        }
         if max_wait == 0.0 {
-            return self.refuse(ticket, Reason::QueueTimeout);
+            self.try_once(ticket);
         }
-        let Settings { overflow, max_queue, key_max_queue, .. } = self.settings;
-        let queue = &self.tables.queue;
-        let excess = if load.key != NO_KEY && queue.len_of(load.key) > key_max_queue {
-            Some((queue.victim_in_key(overflow, ticket), Reason::KeyQueueFull))
-        } else {
-            (queue.len() > max_queue).then(|| (queue.victim(overflow, ticket), Reason::QueueFull))
+        let gives_up_at = if max_wait == 0.0 { NEVER } else { self.now + max_wait };
+        self.tickets.expiries.set(owner, waiter.deadline.min(gives_up_at));
+    }
+
+    /// Which bound on waiters is exceeded, now that one with this key has joined.
+    #[inline]
+    fn excess(&self, key: KeyId) -> Option<Reason> {
+        let queue = self.without_slot();
+        if key != NO_KEY && queue.len_of(key) > self.settings.per_key.map_or(UNLIMITED, |key| key.max_queue) {
+            return Some(Reason::KeyQueueFull);
+        }
+        (queue.len() > self.settings.max_queue).then_some(Reason::QueueFull)
+    }
+
+    /// Who must go. It may be the newcomer itself.
+    pub(super) fn victim(&self, newcomer: Ticket, excess: Reason) -> Ticket {
+        let among = |queue: &Queue| match excess {
+            Reason::KeyQueueFull => queue.victim_in_key(self.settings.overflow, newcomer),
+            _ => queue.victim(self.settings.overflow, newcomer),
         };
-        match excess {
-            Some((victim, reason)) if victim == ticket => return self.refuse(ticket, reason),
-            Some((victim, _)) => self.reject(victim, Reason::Evicted),
-            None => {}
-        }
-        self.tables.expiries.set(ticket, expires_at);
-    }
-
-    /// How many more tasks of weight 1 and no key would start at once.
-    pub fn free_slots(&self) -> u64 {
-        if self.paused || self.tables.queue.next().is_some() {
-            return 0;
-        }
-        self.settings.concurrency.saturating_sub(self.tables.used).min(self.window.available())
-    }
-
-    /// How many more tasks could wait.
-    pub fn free_places(&self) -> u64 {
-        self.settings.max_queue.saturating_sub(self.queued())
+        let victim = among(&self.queue);
+        if self.leaves_room(victim, newcomer) { victim } else { among(self.without_slot()) }
     }
 
     pub(super) fn refuse(&mut self, ticket: Ticket, reason: Reason) {
-        let outcome = if reason == Reason::Closed { Outcome::Refused } else { outcome_of(reason) };
-        self.refusal = self.turn_away(ticket, reason, outcome);
+        let outcome = if reason == Reason::Closed { Outcome::Refused } else { reason.outcome(false) };
+        self.receipt.refusal = self.turn_away(ticket, reason, outcome);
     }
 
     pub(super) fn reject(&mut self, ticket: Ticket, reason: Reason) {
-        self.turn_away(ticket, reason, outcome_of(reason));
+        self.turn_away(ticket, reason, reason.outcome(false));
     }
 
-    /// The one way out for a submission that will start nothing more.
+    /// The one way out for a submission that will start nothing more. A batch goes with any of its waiters.
     fn turn_away(&mut self, ticket: Ticket, reason: Reason, outcome: Outcome) -> Option<Rejection> {
-        let submission = self.find(ticket).filter(|submission| !submission.has_ended())?;
-        let (is_batch, kind, submitted_at) = (submission.batch.is_some(), submission.kind, submission.since);
-        let key = submission.load.key;
-        self.dequeue(ticket);
-        let retry_after = match reason {
-            Reason::KeyQueueFull => {
-                self.pace.time_to_drain(self.now, self.tables.queue.len_of(key), self.settings.key_concurrency, 0.0)
+        let ticket = self.tickets.find_waiter(ticket).and_then(|waiter| waiter.feed).map_or(ticket, |feed| feed.batch);
+        let batch = self.tickets.find_batch(ticket);
+        if !self.tickets.is_open(ticket) || batch.is_some_and(|batch| batch.has_ended) {
+            return None;
+        }
+        let first = batch.map_or(Some(ticket), |batch| batch.feeds.oldest());
+        let is_batch = batch.is_some();
+        let waiter = first.map(|first| *self.tickets.waiter(first));
+        if let Some(first) = first {
+            self.dequeue(first);
+        }
+        let retry_after_ms = match self.settings.per_key.zip(waiter).filter(|_| reason == Reason::KeyQueueFull) {
+            Some((per_key, Waiter { load, .. })) => {
+                self.ledger.pace.time_to_drain(self.now, self.without_slot().len_of(load.key), per_key.concurrency, 0.0)
             }
-            _ => self.retry_after(),
-        } as f32;
-        let rejection = Rejection { reason, outcome, retry_after, submitted_at };
-        self.decide(Decision::Reject(ticket, rejection));
-        if is_batch {
-            // Only the caller knows whether it has read an item, so it counts that one itself.
-            self.end_batch(ticket);
+            None => self.retry_after(),
+        };
+        let submitted_at = waiter.map_or(self.now, |waiter| waiter.since);
+        let rejection = Rejection { reason, outcome, retry_after_ms, submitted_at };
+        self.decide(Decision::Reject { ticket, rejection });
+        if let Some(Waiter { kind, .. }) = waiter.filter(|_| !is_batch) {
+            self.ledger.count(kind, outcome.into(), self.now);
+            self.tickets.close(ticket);
         } else {
-            self.count(kind, outcome.into());
-            self.close_ticket(ticket);
+            // Only the caller knows which items it has read, so it counts those itself.
+            self.end_batch(ticket);
         }
         Some(rejection)
     }
 
     pub(super) fn expire(&mut self, ticket: Ticket) {
-        let past_deadline = self.submission(ticket).deadline <= self.now;
-        self.reject(ticket, if past_deadline { Reason::Deadline } else { Reason::QueueTimeout });
+        let batch_deadline = self.tickets.find_batch(ticket).map(|batch| batch.terms.deadline);
+        let deadline = batch_deadline.unwrap_or_else(|| self.tickets.waiter(ticket).deadline);
+        self.reject(ticket, if deadline <= self.now { Reason::Deadline } else { Reason::QueueTimeout });
     }
 
     pub(super) fn clear(&mut self) {
-        self.cleared = self.reject_all(Reason::Cleared, |submission| {
-            submission.batch.as_ref().is_none_or(|batch| batch.has_items_left())
-        });
-    }
-
-    pub(super) fn reject_all(&mut self, reason: Reason, chosen: impl Fn(&Submission) -> bool) -> u64 {
-        let mut count = 0;
-        for ticket in 0..self.tables.submissions.len() as Ticket {
-            if self.find(ticket).is_some_and(&chosen) {
-                self.reject(ticket, reason);
-                count += 1;
+        self.receipt.cleared = 0;
+        for ticket in 0..self.tickets.end() {
+            let is_waiting = match self.tickets.find_batch(ticket) {
+                Some(batch) => batch.has_items_left(|feed| self.lacks_slot(feed), &self.tickets.feed_links),
+                None => self.tickets.find_waiter(ticket).is_some_and(|it| it.feed.is_none() && self.lacks_slot(ticket)),
+            };
+            if is_waiting {
+                self.reject(ticket, Reason::Cleared);
+                self.receipt.cleared += 1;
             }
         }
-        count
     }
 
+    pub(super) fn reject_all(&mut self, reason: Reason) {
+        (0..self.tickets.end()).for_each(|ticket| self.reject(ticket, reason));
+    }
+
+    /// Joins the back of its priority.
     #[inline]
-    pub(super) fn enqueue(&mut self, ticket: Ticket, pinned: bool) {
-        let now = self.now;
-        let submission = self.submission(ticket);
-        submission.queued = true;
-        submission.since = now;
-        let (rank, load) = (submission.rank, submission.load);
-        self.tables.queue.push(ticket, rank, load, pinned);
+    pub(super) fn enqueue(&mut self, ticket: Ticket) {
+        self.tickets.waiter(ticket).since = self.now;
+        let entry = self.entry(ticket);
+        self.queue.push(ticket, entry);
+        if self.claims.is_some() {
+            self.seek_claim(ticket);
+        }
     }
 
     #[inline]
     pub(super) fn dequeue(&mut self, ticket: Ticket) {
-        if std::mem::take(&mut self.submission(ticket).queued) {
-            self.tables.queue.remove(ticket);
+        self.queue.remove(ticket);
+        if let Some(claims) = &mut self.claims {
+            claims.forget(ticket);
         }
     }
 
-    /// For a ticket that may have been decided while the command was on its way.
     #[inline]
-    pub(super) fn find(&self, ticket: Ticket) -> Option<&Submission> {
-        self.tables.submissions.get(ticket as usize)?.as_ref()
-    }
-
-    #[inline]
-    pub(super) fn submission(&mut self, ticket: Ticket) -> &mut Submission {
-        self.tables.submissions[ticket as usize].as_mut().expect("the ticket is open")
-    }
-}
-
-impl Submission {
-    fn awaits_first_start(&self) -> bool {
-        self.queued && self.batch.as_ref().is_none_or(|batch| !batch.started)
-    }
-
-    pub fn has_ended(&self) -> bool {
-        self.batch.as_ref().is_some_and(|batch| batch.ended)
-    }
-}
-
-fn outcome_of(reason: Reason) -> Outcome {
-    match reason {
-        Reason::QueueFull | Reason::KeyQueueFull => Outcome::Refused,
-        Reason::LeaseLost => Outcome::Failed,
-        Reason::Evicted => Outcome::Evicted,
-        Reason::QueueTimeout | Reason::Deadline => Outcome::Expired,
-        Reason::TaskTimeout => Outcome::TimedOut,
-        Reason::Cleared | Reason::Closed | Reason::Cancelled => Outcome::Cancelled,
+    pub(super) fn entry(&mut self, ticket: Ticket) -> Entry {
+        let Waiter { rank, load, feed, .. } = *self.tickets.waiter(ticket);
+        let Some(feed) = feed else { return Entry { rank, load, batch: None, pinned: false, watches_key: false } };
+        let batch = self.tickets.batch(feed.batch);
+        // Until it starts, a batch answers for its place with its first waiter.
+        let pinned = batch.has_started || batch.feeds.oldest() != Some(ticket);
+        Entry { rank, load, batch: Some(feed.batch), pinned, watches_key: feed.looks_past || !batch.parked.is_empty() }
     }
 }

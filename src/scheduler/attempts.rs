@@ -1,99 +1,93 @@
-//! The time limits of a run, its retries, and the wait for an attempt that ignores its abort.
+//! What becomes of a run's attempts: their calls, time limits, retries and ends.
 
 use super::Scheduler;
 use super::adaptive::Verdict;
+use super::limits::{Blocker, Need};
 use super::message::{Decision, Millis, NEVER, Reason, RunId};
 use super::retry::Backoff;
-use super::run::{Retry, Run};
-use crate::stats::{Counter, Outcome};
-
-impl Run {
-    fn alarm(&self) -> Millis {
-        let retry_at = match self.retry {
-            // Attempts never overlap, so a pause that is over still waits for the attempt before it.
-            Retry::PauseUntil(at) if !self.overrun => at,
-            _ => NEVER,
-        };
-        if self.answered { NEVER } else { self.deadline.min(self.times_out_at).min(retry_at) }
-    }
-}
+use super::runs::{Phase, Run};
+use crate::stats::Outcome;
 
 impl Scheduler {
-    pub(super) fn detach(&mut self, id: RunId, outcome: Outcome) {
-        self.end_sample(id, outcome.into());
-        self.account_end(id, Some(outcome), true);
-        self.mark_answered(id);
-        self.begin_grace(id);
+    pub(super) fn called(&mut self, id: RunId, at: Millis, times_out_at: Millis) {
+        let run = self.runs.get(id);
+        let is_over = run.phase.is_over();
+        // A rate may have been set since the attempt was decided.
+        if std::mem::take(&mut run.has_reservation) {
+            self.limits.confirm(at)
+        } else {
+            self.limits.rate.log(at)
+        }
+        if !is_over && times_out_at < NEVER {
+            self.runs.enter(id, Phase::Attempting { times_out_at });
+        }
+        self.begin_sample(id, at);
     }
 
-    pub(super) fn retry(&mut self, id: RunId, backoff: Backoff) {
+    #[inline]
+    pub(super) fn finish(&mut self, id: RunId, outcome: Outcome) {
+        self.count_end(id, outcome);
+        self.ledger.pace.slot_freed(self.now, self.now - self.runs.get(id).times.started_at);
+        self.release(id);
+    }
+
+    pub(super) fn skip(&mut self, id: RunId, outcome: Option<Outcome>) {
+        let Run { kind, phase, .. } = *self.runs.get(id);
+        match outcome {
+            _ if phase == Phase::Answered => {}
+            Some(outcome) => self.ledger.count(kind, outcome.into(), self.now),
+            None => self.ledger.uncount(kind, self.now),
+        }
+        self.end_sample(id, Verdict::Unrelated);
+        self.release(id);
+    }
+
+    pub(super) fn detach(&mut self, id: RunId, outcome: Outcome) {
+        self.count_end(id, outcome);
+        self.runs.enter(id, Phase::Answered);
+        self.runs.begin_overrun(id, self.now + self.settings.abort_grace);
+    }
+
+    pub(super) fn retry(&mut self, id: RunId, attempt: u64, backoff: Backoff, after: Option<Millis>) {
         self.end_sample(id, Verdict::Suspect);
-        let Run { deadline, answered, .. } = self.tables.runs[id as usize];
-        self.update(id, |run| run.times_out_at = NEVER);
-        if answered {
+        let Run { deadline, phase, .. } = *self.runs.get(id);
+        if phase.is_over() {
             // An `Interrupt` is on its way.
             return;
         }
-        let rate_allows_at = Some(self.window.opens_at()).filter(|at| *at < NEVER).unwrap_or(self.now);
-        let pause = (backoff.pause(&mut self.random))
-            .filter(|pause| rate_allows_at.max(self.now + pause) < deadline)
-            .filter(|_| self.budget.as_mut().is_none_or(|budget| budget.spend(self.now)));
-        let Some(pause) = pause else { return self.decide(Decision::GiveUp(id)) };
-        self.stop_waiting(id);
-        let retry = Retry::PauseUntil(self.now + pause);
-        self.update(id, |run| run.retry = retry);
-        self.tables.pending_retries += 1;
-        self.decide(Decision::Backoff(id, pause));
-    }
-
-    /// Before any waiter, and even while paused: they hold their slots already.
-    pub(super) fn dispatch_retries(&mut self) {
-        while let Some(id) = self.tables.due_retries.oldest() {
-            self.free_start_for_retry();
-            if self.window.available() == 0 {
-                return;
-            }
-            self.stop_waiting(id);
-            let (has_start, ask) = (self.reserve_start(), self.gate.as_mut().map(|gate| gate.ask_to_retry(id)));
-            self.update(id, |run| (run.has_start, run.ask) = (has_start, ask));
-            self.count(self.tables.runs[id as usize].kind, Counter::Retries);
-            if ask.is_none() {
-                self.decide(Decision::Attempt(id));
-            }
-        }
-    }
-
-    pub(super) fn settled(&mut self, id: RunId) {
-        self.tables.graces.cancel(id);
-        self.update(id, |run| run.overrun = false);
+        let block = self.limits.block(Need::RETRY).filter(|block| block.by != Blocker::Shared && block.until < NEVER);
+        let allowed_at = block.map_or(self.now, |block| block.until);
+        let pause = (backoff.pause(attempt, after, &mut self.random))
+            .filter(|pause| allowed_at.max(self.now + pause) < deadline)
+            .filter(|_| self.ledger.budget.as_mut().is_none_or(|budget| budget.spend(self.now)));
+        self.runs.enter(id, pause.map_or(Phase::UNTIMED, |pause| Phase::Pausing { until: self.now + pause }));
+        self.decide(pause.map_or(Decision::GiveUp { run: id }, |pause| Decision::Backoff { run: id, pause }));
     }
 
     pub(super) fn fire_run_timers(&mut self) {
-        while let Some(id) = self.tables.alarms.pop_due(self.now) {
-            let run = &self.tables.runs[id as usize];
-            if run.deadline <= self.now {
+        while let Some(id) = self.runs.alarms.pop_due(self.now) {
+            let Run { deadline, phase, .. } = *self.runs.get(id);
+            if deadline <= self.now {
                 self.interrupt(id, Reason::Deadline);
-            } else if run.times_out_at > self.now {
-                self.update(id, |run| run.retry = Retry::Rate);
-                self.tables.retry_links.push(&mut self.tables.due_retries, id);
-            } else if run.ask.is_some() {
-                self.interrupt(id, Reason::QueueTimeout);
+            } else if let Phase::Pausing { .. } = phase {
+                self.runs.enter(id, Phase::Due);
             } else {
-                self.update(id, |run| run.times_out_at = NEVER);
-                self.begin_grace(id);
-                self.decide(Decision::Interrupt(id, Reason::TaskTimeout));
+                self.runs.enter(id, Phase::UNTIMED);
+                self.runs.begin_overrun(id, self.now + self.settings.abort_grace);
+                self.decide(Decision::Interrupt { run: id, reason: Reason::TaskTimeout });
                 self.end_sample(id, Verdict::Overload);
             }
         }
-        while let Some(id) = self.tables.graces.pop_due(self.now) {
-            self.decide(Decision::Abandon(id));
+        while let Some(run) = self.runs.graces.pop_due(self.now) {
+            self.decide(Decision::Abandon { run });
         }
     }
 
-    pub(super) fn interrupt_all(&mut self, reason: Reason, chosen: impl Fn(&Run) -> bool) {
-        let unanswered = self.tables.runs.iter().filter(|(_, run)| !run.answered && chosen(run));
-        for id in unanswered.map(|(id, _)| id as RunId).collect::<Vec<_>>() {
-            self.interrupt(id, reason);
+    pub(super) fn interrupt_all(&mut self, reason: Reason) {
+        for id in 0..self.runs.end() {
+            if self.runs.find(id).is_some_and(|run| !run.phase.is_over()) {
+                self.interrupt(id, reason);
+            }
         }
     }
 
@@ -101,26 +95,16 @@ impl Scheduler {
         if reason != Reason::Deadline {
             self.end_sample(id, Verdict::Unrelated);
         }
-        self.mark_answered(id);
-        self.decide(Decision::Interrupt(id, reason));
+        self.runs.enter(id, Phase::Interrupted);
+        self.decide(Decision::Interrupt { run: id, reason });
     }
 
-    fn mark_answered(&mut self, id: RunId) {
-        self.stop_waiting(id);
-        self.update(id, |run| run.answered = true);
-    }
-
-    /// The grace counts from an attempt's first abort, however many more follow.
-    fn begin_grace(&mut self, id: RunId) {
-        if !self.tables.runs[id as usize].overrun {
-            self.update(id, |run| run.overrun = true);
-            self.tables.graces.set(id, self.now + self.settings.abort_grace);
+    #[inline]
+    fn count_end(&mut self, id: RunId, outcome: Outcome) {
+        self.end_sample(id, outcome.into());
+        let Run { kind, times, phase, .. } = *self.runs.get(id);
+        if !matches!(phase, Phase::Answered) {
+            self.ledger.ended(kind, outcome, times, self.now);
         }
-    }
-
-    pub(super) fn update(&mut self, id: RunId, change: impl FnOnce(&mut Run)) {
-        let run = &mut self.tables.runs[id as usize];
-        change(run);
-        self.tables.alarms.set(id, run.alarm());
     }
 }

@@ -1,37 +1,36 @@
-//! A batch: one ticket that starts many items.
+//! A batch: one submission that starts many items.
 //!
-//! It stands in the queue, as one waiter, only while it has an item and room under its own limit. After each start it
-//! rejoins the back of its priority, pinned: once it has begun it is never refused or evicted.
+//! The caller feeds it waiters: one for many items of an array, or one for each item that it reads. It has several
+//! only while some are held back by their keys or await permits, and in the queue they count as one. After each start
+//! a waiter rejoins the back of its priority, pinned: a batch that has begun is never refused or evicted.
 
 use super::Scheduler;
-use super::admission::Submission;
-use super::message::{Decision, Load, Millis, Reason, Sequel, Terms, Ticket, fits};
-use super::queue::{Overflow, Rank};
+use super::limits::{Limit, Need, Slots};
+use super::message::{Decision, Load, NO_KEY, Reason, Remaining, Terms, Ticket};
+use super::queue::list::{Links, List};
+use super::queue::{Entry, Overflow, Rank};
+use super::tickets::{Feed, Waiter};
+use crate::stats::KindId;
 
 pub struct Batch {
-    limit: u64,
-    max_wait: Millis,
-    /// The weight of its items that hold a slot.
-    active: u64,
-    /// Items that the caller has and that have not started.
-    supply: u32,
-    sequel: Sequel,
-    holding: bool,
-    pub started: bool,
-    pub ended: bool,
+    pub terms: Terms,
+    kind: KindId,
+    /// Its own limit.
+    pub slots: Slots,
+    pub feeds: List,
+    /// Of one item from each feed.
+    pub fed_weight: u64,
+    pub parked: List,
+    remaining: Remaining,
+    /// Each lasts until a `Refilled`.
+    holds: u32,
+    pub has_started: bool,
+    pub has_ended: bool,
 }
 
 impl Batch {
-    pub fn has_items_left(&self) -> bool {
-        !self.ended && (self.supply > 0 || self.sequel != Sequel::Nothing)
-    }
-
-    pub fn has_supply(&self) -> bool {
-        !self.ended && self.supply > 0
-    }
-
-    fn wants_slot(&self, weight: u64) -> bool {
-        self.supply > 0 && fits(weight, self.active, self.limit)
+    pub fn has_items_left(&self, lacks_slot: impl Fn(Ticket) -> bool, links: &Links) -> bool {
+        !self.has_ended && (self.remaining != Remaining::Nothing || links.iter(self.feeds).any(lacks_slot))
     }
 }
 
@@ -44,17 +43,25 @@ pub struct Holds {
 }
 
 impl Holds {
+    #[inline]
     pub fn outrank(&self, rank: Rank) -> bool {
         self.highest > rank
     }
 
-    fn add(&mut self, rank: Rank) {
-        self.count += 1;
-        self.highest = self.highest.max(rank);
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
     }
 
-    fn remove(&mut self) {
-        self.count -= 1;
+    fn add(&mut self, batch: &mut Batch) {
+        batch.holds += 1;
+        self.count += 1;
+        self.highest = self.highest.max(Rank::of(batch.terms.priority));
+    }
+
+    fn remove(&mut self, batch: &mut Batch, most: u32) {
+        let count = batch.holds.min(most);
+        batch.holds -= count;
+        self.count -= count;
         if self.count == 0 {
             self.highest = Rank::default();
         }
@@ -62,121 +69,229 @@ impl Holds {
 }
 
 impl Scheduler {
-    pub(super) fn open_batch(&mut self, ticket: Ticket, terms: Terms, limit: u64, probe: bool) {
+    pub(super) fn open_batch(&mut self, ticket: Ticket, terms: Terms, kind: KindId, limit: u64, has_started: bool) {
         let batch = Batch {
-            limit,
-            max_wait: terms.max_wait,
-            active: 0,
-            supply: 0,
-            sequel: Sequel::Later,
-            holding: false,
-            started: false,
-            ended: false,
+            terms,
+            kind,
+            slots: Slots::new(limit),
+            feeds: List::default(),
+            fed_weight: 0,
+            parked: List::default(),
+            remaining: if has_started { Remaining::Nothing } else { Remaining::Later },
+            holds: 0,
+            has_started,
+            has_ended: false,
         };
-        if !self.open_ticket(ticket, terms, Some(Box::new(batch))) {
-            return;
-        }
-        self.tables.expiries.set(ticket, terms.deadline);
-        if probe && let Some(reason) = self.foresee_refusal(ticket, terms.max_wait) {
-            self.refuse(ticket, reason);
+        self.tickets.open_batch(ticket, batch);
+        // One that began on credit has been accepted, and its running items are about to be adopted.
+        if has_started || self.is_welcome(ticket, terms.deadline) {
+            self.tickets.expiries.set(ticket, terms.deadline);
         }
     }
 
-    fn foresee_refusal(&mut self, ticket: Ticket, max_wait: Millis) -> Option<Reason> {
-        if self.has_room_for(1) {
-            return None;
+    /// Refuses a batch whose first item would be refused, whatever that item is.
+    pub(super) fn probe(&mut self, ticket: Ticket) {
+        let Some(Terms { priority, max_wait, .. }) = self.live_batch(ticket).map(|batch| batch.terms) else { return };
+        if self.has_slot_for(1) {
+            return;
         }
         if max_wait == 0.0 {
-            return Some(Reason::QueueTimeout);
+            return self.refuse(ticket, Reason::QueueTimeout);
         }
         if self.free_places() > 0 {
-            return None;
-        }
-        if self.settings.overflow == Overflow::Reject {
-            return Some(Reason::QueueFull);
-        }
-        self.enqueue(ticket, false);
-        let victim = self.tables.queue.victim(self.settings.overflow, ticket);
-        self.dequeue(ticket);
-        (victim == ticket).then_some(Reason::QueueFull)
-    }
-
-    pub(super) fn supply(&mut self, ticket: Ticket, count: u32, sequel: Sequel, load: Load) {
-        if self.find(ticket).is_none_or(|submission| submission.has_ended()) {
             return;
         }
-        self.release_hold(ticket);
-        self.submission(ticket).since = self.now;
-        self.submission(ticket).load = load;
-        let batch = self.batch(ticket);
-        debug_assert_eq!(batch.supply, 0, "batch {ticket} still has items");
-        batch.supply = count;
-        batch.sequel = sequel;
-        if batch.wants_slot(load.weight) {
-            let max_wait = batch.max_wait;
-            if batch.started { self.enqueue(ticket, true) } else { self.admit(ticket, max_wait) }
+        let load = Load { weight: 1, key: NO_KEY };
+        self.queue
+            .push(ticket, Entry { rank: Rank::of(priority), load, batch: None, pinned: false, watches_key: false });
+        let overflow = self.settings.overflow;
+        let loses = overflow == Overflow::Reject || self.queue.victim(overflow, ticket) == ticket;
+        self.queue.remove(ticket);
+        if loses {
+            self.refuse(ticket, Reason::QueueFull);
         }
+    }
+
+    pub(super) fn has_slot_for(&self, weight: u64) -> bool {
+        let (count, claimed) = self.claimed();
+        let is_allowed = self.limits.allow_locally(Need::of(weight));
+        is_allowed && self.limits.slots.fits_beside(claimed, weight) && count < self.limits.room().starts
+    }
+
+    pub(super) fn feed(
+        &mut self,
+        ticket: Ticket,
+        batch: Ticket,
+        count: u32,
+        load: Load,
+        remaining: Remaining,
+        looks_past: bool,
+    ) {
+        let Some(&Batch { terms, kind, has_started, mut feeds, .. }) = self.live_batch(batch) else {
+            return self.decide(Decision::Retire { ticket });
+        };
+        let is_refilled = remaining == Remaining::Ready;
+        let feed =
+            Some(Feed { batch, count: count as u16, is_refilled, looks_past, is_passed: false, is_parked: false });
+        let rank = Rank::of(terms.priority);
+        self.tickets.open_waiter(ticket, Waiter { rank, deadline: terms.deadline, since: self.now, load, kind, feed });
+        let is_first = !has_started && feeds.is_empty();
+        self.tickets.feed_links.push(&mut feeds, ticket);
+        let state = self.tickets.batch(batch);
+        (state.feeds, state.remaining) = (feeds, remaining);
+        state.fed_weight += load.weight;
+        if is_first {
+            self.admit(ticket, batch, terms.max_wait);
+        } else if !self.park_if_full(ticket) {
+            self.enqueue(ticket);
+        }
+    }
+
+    pub(super) fn refilled(&mut self, batch: Ticket) {
+        if self.live_batch(batch).is_some() {
+            self.holds.remove(self.tickets.batch(batch), 1);
+        }
+    }
+
+    /// Tells each batch whose key has come to hold a waiter back that it may look past that one.
+    #[inline]
+    pub(super) fn report_held(&mut self) {
+        while let Some(ticket) = self.queue.take_held() {
+            let Some(feed) = self.tickets.find_waiter(ticket).and_then(|waiter| waiter.feed) else { continue };
+            self.unpark(feed.batch);
+            if std::mem::take(&mut self.tickets.feed(ticket).looks_past) {
+                self.read_on(ticket, false);
+            }
+        }
+    }
+
+    pub(super) fn read_on(&mut self, ticket: Ticket, awaits_permit: bool) {
+        self.hold_for_refill(ticket);
+        self.decide(Decision::ReadOn { ticket, awaits_permit });
     }
 
     #[inline]
     pub(super) fn item_started(&mut self, ticket: Ticket) {
-        let submission = self.submission(ticket);
-        let (rank, deadline, weight) = (submission.rank, submission.deadline, submission.load.weight);
-        let batch = self.batch(ticket);
-        batch.active += weight;
-        batch.supply -= 1;
-        batch.holding = batch.supply == 0 && batch.sequel == Sequel::Prompt;
-        let is_first = !std::mem::replace(&mut batch.started, true);
-        if batch.holding {
-            self.holds.add(rank);
-        } else if batch.wants_slot(weight) {
-            self.enqueue(ticket, true);
+        let weight = self.tickets.waiter(ticket).load.weight;
+        let feed = self.tickets.feed(ticket);
+        feed.count -= 1;
+        let Feed { batch, count, .. } = *feed;
+        let state = self.tickets.batch(batch);
+        state.slots.occupy(weight);
+        if !state.has_started {
+            self.mark_started(batch);
         }
-        if is_first {
-            self.tables.expiries.set(ticket, deadline);
+        if count == 0 {
+            self.hold_for_refill(ticket);
+            self.close_feed(ticket);
+        } else if !self.park_if_full(ticket) {
+            self.enqueue(ticket);
         }
+        self.unpark(batch);
     }
 
     #[inline]
-    pub(super) fn item_finished(&mut self, ticket: Ticket, weight: u64) {
-        let Submission { queued, load: next, .. } = *self.submission(ticket);
-        let batch = self.batch(ticket);
-        batch.active -= weight;
-        if batch.ended {
-            self.retire_if_done(ticket);
-        } else if !queued && batch.wants_slot(next.weight) {
-            self.enqueue(ticket, true);
+    pub(super) fn item_finished(&mut self, batch: Ticket, weight: u64) {
+        let state = self.tickets.batch(batch);
+        state.slots.vacate(weight);
+        if state.has_ended {
+            return self.retire_if_done(batch);
+        }
+        if let Some(first) = state.feeds.oldest().filter(|_| self.claims.is_some()) {
+            self.seek_claim(first);
+        }
+        self.unpark(batch);
+    }
+
+    /// A waiter whose batch is at its own limit stands outside the queue, where it holds nobody back.
+    #[inline]
+    pub(super) fn park_if_full(&mut self, ticket: Ticket) -> bool {
+        let (weight, batch) = (self.tickets.waiter(ticket).load.weight, self.tickets.feed(ticket).batch);
+        let &mut Batch { slots, mut parked, .. } = self.tickets.batch(batch);
+        if slots.fits(weight) {
+            return false;
+        }
+        self.dequeue(ticket);
+        self.tickets.feed(ticket).is_parked = true;
+        self.tickets.parked_links.push(&mut parked, ticket);
+        self.tickets.batch(batch).parked = parked;
+        true
+    }
+
+    /// One at a time, so that a start costs the same however many there are. If its key holds it, the next follows.
+    #[inline]
+    fn unpark(&mut self, batch: Ticket) {
+        let Batch { parked, slots, .. } = *self.tickets.batch(batch);
+        if let Some(ticket) = parked.oldest().filter(|ticket| slots.fits(self.tickets.waiter(*ticket).load.weight)) {
+            self.leave_parking(ticket, batch);
+            self.enqueue(ticket);
         }
     }
 
-    pub(super) fn end_batch(&mut self, ticket: Ticket) {
-        if self.find(ticket).is_none_or(|submission| submission.has_ended()) {
+    pub(super) fn end_batch(&mut self, batch: Ticket) {
+        if self.live_batch(batch).is_none() {
             return;
         }
-        self.release_hold(ticket);
+        while let Some(ticket) = self.tickets.batch(batch).feeds.oldest() {
+            self.close_feed(ticket);
+            self.decide(Decision::Retire { ticket });
+        }
+        self.holds.remove(self.tickets.batch(batch), u32::MAX);
+        self.tickets.expiries.cancel(batch);
+        self.tickets.batch(batch).has_ended = true;
+        self.tickets.ended_batches += 1;
+        self.retire_if_done(batch);
+    }
+
+    /// `None` for one that has ended, which its caller may not know yet.
+    fn live_batch(&self, ticket: Ticket) -> Option<&Batch> {
+        self.tickets.find_batch(ticket).filter(|batch| !batch.has_ended)
+    }
+
+    fn mark_started(&mut self, batch: Ticket) {
+        let state = self.tickets.batch(batch);
+        state.has_started = true;
+        let (deadline, first) = (state.terms.deadline, state.feeds.oldest());
+        self.tickets.expiries.set(batch, deadline);
+        // If its key held the first waiter back, that one is still evictable.
+        if let Some(first) = first.filter(|first| self.queue.contains(*first)) {
+            self.dequeue(first);
+            self.enqueue(first);
+        }
+    }
+
+    fn hold_for_refill(&mut self, ticket: Ticket) {
+        let Feed { batch, is_refilled, .. } = *self.tickets.feed(ticket);
+        if is_refilled {
+            self.holds.add(self.tickets.batch(batch));
+        }
+    }
+
+    fn leave_parking(&mut self, ticket: Ticket, batch: Ticket) {
+        if std::mem::take(&mut self.tickets.feed(ticket).is_parked) {
+            let mut parked = self.tickets.batch(batch).parked;
+            self.tickets.parked_links.remove(&mut parked, ticket);
+            self.tickets.batch(batch).parked = parked;
+        }
+    }
+
+    fn close_feed(&mut self, ticket: Ticket) {
+        let (weight, batch) = (self.tickets.waiter(ticket).load.weight, self.tickets.feed(ticket).batch);
         self.dequeue(ticket);
-        self.tables.expiries.cancel(ticket);
-        self.batch(ticket).ended = true;
-        self.tables.ended_batches += 1;
-        self.retire_if_done(ticket);
+        self.leave_parking(ticket, batch);
+        let mut feeds = self.tickets.batch(batch).feeds;
+        self.tickets.feed_links.remove(&mut feeds, ticket);
+        let state = self.tickets.batch(batch);
+        state.feeds = feeds;
+        state.fed_weight -= weight;
+        self.tickets.close(ticket);
     }
 
-    fn retire_if_done(&mut self, ticket: Ticket) {
-        if self.batch(ticket).active == 0 {
-            self.tables.ended_batches -= 1;
-            self.close_ticket(ticket);
-            self.decide(Decision::Retire(ticket));
+    fn retire_if_done(&mut self, batch: Ticket) {
+        if self.tickets.batch(batch).slots.used() == 0 {
+            self.tickets.ended_batches -= 1;
+            self.tickets.close(batch);
+            self.decide(Decision::Retire { ticket: batch });
         }
-    }
-
-    fn release_hold(&mut self, ticket: Ticket) {
-        if std::mem::take(&mut self.batch(ticket).holding) {
-            self.holds.remove();
-        }
-    }
-
-    #[inline]
-    fn batch(&mut self, ticket: Ticket) -> &mut Batch {
-        self.submission(ticket).batch.as_mut().expect("the ticket is a batch")
     }
 }

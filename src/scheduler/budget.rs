@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::message::Millis;
+use super::message::{BudgetSettings, Millis};
 
 const WINDOW: Millis = 10_000.0;
 const STEP: Millis = 50.0;
@@ -33,15 +33,14 @@ impl Tally {
 }
 
 pub struct Budget {
-    ratio: f64,
-    per_second: f64,
+    settings: BudgetSettings,
     firsts: Tally,
     retries: Tally,
 }
 
 impl Budget {
-    pub fn new(ratio: f64, per_second: f64) -> Self {
-        Self { ratio, per_second, firsts: Tally::default(), retries: Tally::default() }
+    pub fn new(settings: BudgetSettings) -> Self {
+        Self { settings, firsts: Tally::default(), retries: Tally::default() }
     }
 
     /// Rounded so that a first attempt leaves the window early and a retry late, which errs on the downstream's side.
@@ -51,7 +50,8 @@ impl Budget {
     }
 
     pub fn spend(&mut self, now: Millis) -> bool {
-        let allowance = self.ratio * self.firsts.sum(now) + self.per_second * WINDOW / 1000.0;
+        let BudgetSettings { ratio, min_per_second } = self.settings;
+        let allowance = ratio * self.firsts.sum(now) + min_per_second * WINDOW / 1000.0;
         // The margin is for rounding: 0.1 times 30 retries is three.
         let allowed = self.retries.sum(now) + 1.0 <= allowance + 1e-9;
         if allowed {

@@ -1,17 +1,20 @@
-//! What the scheduler is told, and what it answers.
+//! What the scheduler is told, and what it answers. `lib/protocol.ts` is generated from these.
 //!
-//! Commands and decisions travel in batches, so each side may speak of something that the other has just ended.
-//! That is harmless because an id is freed by one side and reused by the other: the caller reuses a ticket only
-//! after the scheduler's last decision about it, and the scheduler reuses a run only after it is given back.
+//! Commands and decisions travel in groups, so each side may speak of something that the other has just ended. That is
+//! harmless because of when ids are reused: a ticket after the scheduler's last decision about it, and a run after the
+//! caller has given it back and heard every decision made until then.
 
-use super::adaptive::{Bounds, Cause, Verdict};
-use super::rate::Rate;
+use super::adaptive::{Bounds, Cause};
+use super::limits::Rate;
+use super::queue::{Order, Overflow};
 use super::retry::Backoff;
 use crate::stats::{KindId, Outcome};
+pub use crate::wire::UNLIMITED;
+use crate::wire::{codes, messages, records};
 
-/// A task or batch that was submitted. Chosen by the caller, densely from 0.
+/// A waiter or a batch. Chosen by the caller, densely from 0.
 pub type Ticket = u32;
-/// A task that holds a slot. Chosen by the scheduler, densely from 0.
+/// A task that holds a slot. The scheduler chooses the even ones, and the caller the odd ones, for `Adopt`.
 pub type RunId = u32;
 /// Milliseconds on the caller's monotonic clock, or a span of them. Infinity means never.
 pub type Millis = f64;
@@ -19,9 +22,9 @@ pub type Millis = f64;
 pub type KeyId = u32;
 
 pub const NO_KEY: KeyId = 0;
-/// Stands for Infinity: never reached, and small enough that sums cannot overflow.
-pub const UNLIMITED: u64 = u64::MAX / 4;
 pub const NEVER: Millis = f64::INFINITY;
+/// The most items in one `Feed`, which bounds the work of one exchange.
+pub const LONGEST_FEED: u32 = 4096;
 
 /// What a task takes while it runs.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,149 +33,172 @@ pub struct Load {
     pub key: KeyId,
 }
 
-/// Whether `weight` more fits under `limit`. What is heavier than the limit runs alone.
-#[inline]
-pub fn fits(weight: u64, used: u64, limit: u64) -> bool {
-    used == 0 || used + weight <= limit
-}
+records! {
+    pub struct Settings {
+        pub concurrency: u64,
+        pub max_queue: u64,
+        pub overflow: Overflow,
+        pub order: Order,
+        pub per_key: Option<KeySettings>,
+        pub retry_budget: Option<BudgetSettings>,
+        pub abort_grace: Millis,
+        /// Off for a pool that nobody can ask.
+        pub keeps_stats: bool,
+    }
 
-/// What a submission asks for.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Terms {
-    pub priority: f64,
-    pub max_wait: Millis,
-    pub deadline: Millis,
-    pub kind: KindId,
-    pub load: Load,
-}
+    pub struct KeySettings {
+        pub concurrency: u64,
+        pub max_queue: u64,
+    }
 
-impl Default for Terms {
-    fn default() -> Self {
-        Self { priority: 0.0, max_wait: NEVER, deadline: NEVER, kind: 0, load: Load { weight: 1, key: NO_KEY } }
+    /// Retries for each first attempt, and for each second besides.
+    pub struct BudgetSettings {
+        pub ratio: f64,
+        pub min_per_second: f64,
+    }
+
+    /// What a task or a batch asks for.
+    pub struct Terms {
+        pub priority: f64,
+        pub max_wait: Millis,
+        pub deadline: Millis,
+        pub weight: u64,
+    }
+
+    pub struct Rejection {
+        pub reason: Reason,
+        pub outcome: Outcome,
+        /// When there should be room.
+        pub retry_after_ms: Millis,
+        pub submitted_at: Millis,
+    }
+
+    /// What the caller may start without asking: tasks of weight 1 that no key limits. Any command but `Ran` ends it.
+    pub struct Credit {
+        /// Each comes back when its task ends.
+        pub slots: u64,
+        /// These do not come back.
+        pub starts: u64,
+        /// The runs that the scheduler knows of.
+        pub running: u32,
+        pub concurrency: u64,
+        /// Whether every attempt must be reported with `Called`, on credit or not.
+        pub reports_calls: bool,
     }
 }
 
-/// What follows the items that a batch has supplied.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Sequel {
-    /// The caller answers the last start at once, with `Supply` or `EndBatch`.
-    Prompt,
-    /// The source takes its time.
-    Later,
-    /// Nothing, as far as the caller knows.
-    Nothing,
+codes! {
+    /// What follows the items of a `Feed`.
+    pub enum Remaining {
+        /// The caller reads on at once, and then sends `Refilled`.
+        Ready,
+        /// The source takes its time.
+        Later,
+        /// Nothing, as far as the caller knows.
+        Nothing,
+    }
+
+    /// Why a task was turned away or cut short.
+    pub enum Reason {
+        QueueFull,
+        Evicted,
+        QueueTimeout,
+        Cleared,
+        Closed,
+        TaskTimeout,
+        Deadline,
+        Cancelled,
+        KeyQueueFull,
+        LeaseLost,
+    }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Command {
-    /// The commands that follow happened at this time.
-    Clock(Millis),
-    Submit(Ticket, Terms),
-    /// Withdraws a task that is still waiting.
-    Cancel(Ticket),
-    /// With `probe`, a full pool refuses now, before the source has given up an item.
-    OpenBatch {
-        ticket: Ticket,
-        terms: Terms,
-        limit: u64,
-        probe: bool,
-    },
-    Supply {
-        ticket: Ticket,
-        count: u32,
-        sequel: Sequel,
-        load: Load,
-    },
-    /// No further item of this batch is to start.
-    EndBatch(Ticket),
-    /// An attempt was called. Its timeout and its rate count from the call, which may be well after the decision.
-    Called {
-        run: RunId,
-        at: Millis,
-        times_out_at: Millis,
-    },
-    /// The slot is free. The outcome counts unless `Detach` gave one.
-    Finish(RunId, Outcome),
-    /// The slot is free, and the task was never called. Without an outcome it was no task: its batch had ended.
-    Skip(RunId, Option<Outcome>),
-    /// The caller has its answer, but the function has yet to settle.
-    Detach(RunId, Outcome),
-    /// A task that ended without a ticket of its own.
-    Count(KindId, Outcome),
-    /// An attempt failed, and another is wanted.
-    Retry(RunId, Backoff),
-    /// The attempt that timed out has settled or been abandoned, so the next may begin.
-    Settled(RunId),
-    /// The caller has acted on `Abandon`. It does not if the function settled while that was on its way.
-    Abandoned(RunId),
-    SetConcurrency(u64),
-    /// From now on the limit moves by itself.
-    Adapt(Bounds),
-    /// What an attempt's error says of the load, where the caller knows. It comes before `Finish` or `Retry`.
-    Judge(RunId, Verdict),
-    SetMaxQueue(u64),
-    SetRate(Option<Rate>),
-    Pause,
-    Resume,
-    Clear,
-    Close {
-        grace: Millis,
-    },
+impl Reason {
+    /// For a task that had been accepted.
+    pub fn outcome(self, was_called: bool) -> Outcome {
+        match self {
+            Self::QueueFull | Self::KeyQueueFull => Outcome::Refused,
+            Self::LeaseLost => Outcome::Failed,
+            Self::Evicted => Outcome::Evicted,
+            Self::Deadline if was_called => Outcome::TimedOut,
+            Self::QueueTimeout | Self::Deadline => Outcome::Expired,
+            Self::TaskTimeout => Outcome::TimedOut,
+            Self::Cleared | Self::Closed | Self::Cancelled => Outcome::Cancelled,
+        }
+    }
 }
 
-/// Why a task was turned away or cut short.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Reason {
-    QueueFull,
-    Evicted,
-    QueueTimeout,
-    Cleared,
-    Closed,
-    TaskTimeout,
-    Deadline,
-    Cancelled,
-    KeyQueueFull,
-    LeaseLost,
+messages! {
+    pub enum Command {
+        /// A pool's first command, and only that.
+        Open { settings: Settings, seed: f64, now: Millis },
+        /// The commands that follow happened at this time.
+        Clock { now: Millis },
+        Submit { ticket: Ticket, terms: Terms, kind: KindId, key: KeyId },
+        /// Withdraws a task that is still waiting.
+        Cancel { ticket: Ticket },
+        /// With `probe`, a full pool refuses now, before the source has given up an item.
+        OpenBatch { ticket: Ticket, terms: Terms, kind: KindId, limit: u64, probe: bool, has_started: bool },
+        /// A waiter for `count` items of a batch. With `looks_past`, the caller wants a `ReadOn` if the key holds it.
+        Feed { ticket: Ticket, batch: Ticket, count: u32, weight: u64, key: KeyId, remaining: Remaining, looks_past: bool },
+        /// Answers the last `Start` of a feed that is `Remaining::Ready`, or a `ReadOn` about one.
+        Refilled { batch: Ticket },
+        /// No further item of this batch is to start.
+        EndBatch { batch: Ticket },
+        /// A task has run on credit, from start to end. `called_at` is as in `Called`.
+        Ran { kind: KindId, outcome: Outcome, submitted_at: Millis, started_at: Millis, called_at: Millis, ended_at: Millis },
+        /// A task that started on credit has yet to end, and is a run like any other from now on.
+        Adopt { run: RunId, batch: Option<Ticket>, kind: KindId, deadline: Millis, submitted_at: Millis, started_at: Millis },
+        /// An attempt was called. Its timeout and its rate count from the call, which may be well after the decision.
+        Called { run: RunId, at: Millis, times_out_at: Millis },
+        /// The slot is free. The outcome counts unless `Detach` gave one.
+        Finish { run: RunId, outcome: Outcome },
+        /// The slot is free, and the task was never called. Without an outcome it was no task: its batch had ended.
+        Skip { run: RunId, outcome: Option<Outcome> },
+        /// The caller has its answer, but the function has yet to settle.
+        Detach { run: RunId, outcome: Outcome },
+        /// A task that ended without a ticket of its own.
+        Count { kind: KindId, outcome: Outcome },
+        /// An attempt failed, and another is wanted. `after` is the pause that the error itself asked for.
+        Retry { run: RunId, attempt: u64, backoff: Backoff, after: Option<Millis> },
+        /// The attempt that timed out has settled or been abandoned, so the next may begin.
+        Settled { run: RunId },
+        /// The caller has acted on `Abandon`. It does not if the function settled while that was on its way.
+        Abandoned { run: RunId },
+        /// What an attempt's error says of the load, where the caller knows. It comes before `Finish` or `Retry`.
+        Judge { run: RunId, is_overload: bool },
+        /// From now on the limit moves by itself.
+        Adapt { bounds: Bounds },
+        SetConcurrency { concurrency: u64 },
+        SetMaxQueue { max_queue: u64 },
+        SetRate { rate: Option<Rate> },
+        Pause,
+        Resume,
+        Clear,
+        Close { grace: Millis },
+    }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Rejection {
-    pub reason: Reason,
-    pub outcome: Outcome,
-    /// When there should be room. Single precision keeps a decision small.
-    pub retry_after: f32,
-    pub submitted_at: Millis,
-}
-
-/// How a task began.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Start {
-    pub submitted_at: Millis,
-    pub started_at: Millis,
-    pub concurrency: u64,
-    /// Itself included.
-    pub running: u32,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Decision {
-    /// The task, or the batch's next item, has a slot. For a task, the ticket is free.
-    Start(Ticket, RunId),
-    /// `Start`, but the call waits for `Attempt`: the task has yet to get its shared permit.
-    Seat(Ticket, RunId),
-    /// For a task, the ticket is free. For a batch, no further item starts.
-    Reject(Ticket, Rejection),
-    /// The batch's ticket is free.
-    Retire(Ticket),
-    /// The retry that was asked for comes after this pause.
-    Backoff(RunId, Millis),
-    /// Call the function.
-    Attempt(RunId),
-    /// The retry that was asked for will not happen.
-    GiveUp(RunId),
-    Interrupt(RunId, Reason),
-    /// Stop waiting for the function that ignored its abort.
-    Abandon(RunId),
-    /// The limit has moved.
-    Adapt(Cause),
+messages! {
+    pub enum Decision {
+        /// Call the task, or the feed's next item. After a waiter's last start its ticket is free. `running` includes it.
+        Start { ticket: Ticket, run: RunId, submitted_at: Millis, running: u32, concurrency: u64 },
+        /// For a task, the ticket is free. For a batch, no further item starts.
+        Reject { ticket: Ticket, rejection: Rejection },
+        /// The ticket of a batch, or of a feed whose batch has ended, is free.
+        Retire { ticket: Ticket },
+        /// This feed need not hold up the items behind it: its key holds it back, or it only awaits a permit.
+        ReadOn { ticket: Ticket, awaits_permit: bool },
+        /// The retry that was asked for comes after this pause.
+        Backoff { run: RunId, pause: Millis },
+        /// Call the function again.
+        Attempt { run: RunId },
+        /// The retry that was asked for will not happen.
+        GiveUp { run: RunId },
+        Interrupt { run: RunId, reason: Reason },
+        /// Stop waiting for the function that ignored its abort.
+        Abandon { run: RunId },
+        /// The limit has moved.
+        Adapt { cause: Cause },
+    }
 }

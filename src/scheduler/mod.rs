@@ -1,8 +1,8 @@
 //! One pool's state machine: commands and the time go in, decisions and the next deadline come out.
 //!
 //! It has no clock, no I/O and no randomness but its seed. After every command:
-//! - no waiter that could start is left waiting, so the result does not depend on how commands were batched;
-//! - nothing has started above the limit;
+//! - no waiter that could start is left waiting, so the result does not depend on how commands were grouped;
+//! - nothing has started above a limit;
 //! - each submission has had at most one final decision, and will get exactly one.
 
 mod accounting;
@@ -11,175 +11,142 @@ mod admission;
 mod attempts;
 mod batch;
 mod budget;
+mod claims;
+mod credit;
 mod dispatch;
-pub mod gate;
+pub mod limits;
 pub mod message;
 mod pace;
-mod queue;
-pub mod rate;
+mod queries;
+pub mod queue;
 pub mod retry;
-mod run;
+mod runs;
 mod sampling;
+pub mod sharing;
 #[cfg(test)]
 mod tests;
+mod tickets;
 mod timers;
-mod validity;
+pub mod validity;
 
 use std::collections::VecDeque;
 
-use admission::Submission;
+use accounting::Ledger;
+use adaptive::Verdict;
 use batch::Holds;
-use budget::Budget;
-use gate::Gate;
-use message::{Command, Decision, Millis, NEVER, Reason, Rejection, Start};
-use pace::Pace;
-pub use queue::Overflow;
-use queue::Queue;
-use queue::list::{Links, List};
-pub use queue::order::Order;
-use rate::Window;
-use run::Run;
+use claims::Claims;
+use limits::{Limit, Limits, Slots};
+use message::{Command, Decision, Load, Millis, NEVER, Reason, Rejection, Settings, UNLIMITED};
+use queue::{Order, Queue};
+use runs::Runs;
 use sampling::Sampler;
-use slab::Slab;
-use timers::Timers;
+use tickets::Tickets;
 
-use crate::stats::{Counter, Stats};
+use crate::stats::Counter;
 
 /// An idle pool keeps tables up to this size, and gives back what a larger burst left behind.
 const KEPT_ENTRIES: usize = 1024;
 
-#[derive(Clone, Copy, Debug)]
-pub struct Settings {
-    pub concurrency: u64,
-    pub max_queue: u64,
-    pub overflow: Overflow,
-    pub order: Order,
-    pub key_concurrency: u64,
-    pub key_max_queue: u64,
-    /// Retries for each first attempt, and for each second besides.
-    pub retry_budget: Option<(f64, f64)>,
-    pub abort_grace: Millis,
-    pub seed: u64,
-    /// Off for a pool that nobody can ask.
-    pub keeps_stats: bool,
-}
-
 pub struct Scheduler {
+    /// The concurrency in here is only where `limits.slots` began.
     settings: Settings,
     now: Millis,
-    paused: bool,
-    closed: bool,
-    /// When the grace of `Close` runs out.
-    closes_at: Millis,
+    /// Set once it is closed: when the grace for accepted work runs out.
+    closes_at: Option<Millis>,
     random: fastrand::Rng,
-    tables: Tables,
-    holds: Holds,
-    stats: Option<Stats>,
-    pace: Pace,
-    window: Window,
-    /// Every call is reported with `Called`, as a rate needs. Once on, it stays on.
-    metered: bool,
-    budget: Option<Box<Budget>>,
-    gate: Option<Box<Gate>>,
-    /// Only with an adaptive limit, which needs `Called` for every attempt.
-    sampler: Option<Box<Sampler>>,
-    /// Why the latest submission was refused on arrival, if it was.
-    refusal: Option<Rejection>,
-    /// Of the run that ended last.
-    last_start: Start,
-    /// How many waiters the latest `Clear` took.
-    cleared: u64,
-}
-
-/// Everything that grows with the traffic.
-#[derive(Default)]
-struct Tables {
-    submissions: Vec<Option<Submission>>,
-    open_tickets: usize,
-    /// Open tickets that only wait for their items to finish.
-    ended_batches: usize,
+    tickets: Tickets,
+    /// Every task that has not started.
     queue: Queue,
-    runs: Slab<Run>,
-    /// The weight of the runs.
-    used: u64,
-    /// Runs whose pause is over, and that wait for the rate.
-    due_retries: List,
-    retry_links: Links,
-    /// Runs that have been promised another attempt.
-    pending_retries: usize,
-    /// By ticket: `max_wait` and deadlines.
-    expiries: Timers,
-    /// By run: timeouts, deadlines and the ends of pauses.
-    alarms: Timers,
-    /// By run: `abort_grace`. Apart from the alarms, because these alone do not hold the process open.
-    graces: Timers,
+    limits: Limits,
+    runs: Runs,
+    holds: Holds,
+    ledger: Ledger,
+    /// Only with a shared limit.
+    claims: Option<Box<Claims>>,
+    /// Only with an adaptive limit.
+    sampler: Option<Box<Sampler>>,
     decisions: VecDeque<Decision>,
+    pub receipt: Receipt,
 }
 
-impl Tables {
-    fn new(settings: &Settings, now: Millis) -> Self {
-        Self { queue: Queue::new(settings.key_concurrency, settings.order, now), ..Self::default() }
-    }
+/// What the latest commands came to, for a caller who cannot wait for the decisions.
+#[derive(Default)]
+pub struct Receipt {
+    /// Why the latest submission was refused on arrival, if it was.
+    pub refusal: Option<Rejection>,
+    /// How many waiters the latest `Clear` took.
+    pub cleared: u64,
 }
 
 impl Scheduler {
-    pub fn new(settings: Settings, now: Millis) -> Self {
+    pub fn new(settings: Settings, seed: u64, now: Millis) -> Self {
         Self {
             settings,
             now,
-            paused: false,
-            closed: false,
-            closes_at: NEVER,
-            random: fastrand::Rng::with_seed(settings.seed),
-            tables: Tables::new(&settings, now),
+            closes_at: None,
+            random: fastrand::Rng::with_seed(seed),
+            tickets: Tickets::default(),
+            queue: settings.new_queue(settings.order, now),
+            limits: Limits { slots: Slots::new(settings.concurrency), ..Limits::default() },
+            runs: Runs::default(),
             holds: Holds::default(),
-            stats: settings.keeps_stats.then(|| Stats::new(now)),
-            pace: Pace::default(),
-            window: Window::default(),
-            metered: false,
-            budget: settings.retry_budget.map(|(ratio, per_second)| Box::new(Budget::new(ratio, per_second))),
-            gate: None,
+            ledger: Ledger::new(&settings, now),
+            claims: None,
             sampler: None,
-            last_start: Start::default(),
-            refusal: None,
-            cleared: 0,
+            decisions: VecDeque::new(),
+            receipt: Receipt::default(),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn handle(&mut self, command: Command) {
         match command {
-            Command::Clock(now) => self.advance(now),
-            Command::Submit(ticket, terms) => self.submit(ticket, terms),
-            Command::Cancel(ticket) => self.reject(ticket, Reason::Cancelled),
-            Command::OpenBatch { ticket, terms, limit, probe } => self.open_batch(ticket, terms, limit, probe),
-            Command::Supply { ticket, count, sequel, load } => self.supply(ticket, count, sequel, load),
-            Command::EndBatch(ticket) => self.end_batch(ticket),
+            Command::Open { .. } => unreachable!("the pool is open already"),
+            Command::Clock { now } => self.advance(now),
+            Command::Submit { ticket, terms, kind, key } => self.submit(ticket, terms, kind, key),
+            Command::Cancel { ticket } => self.reject(ticket, Reason::Cancelled),
+            Command::OpenBatch { ticket, terms, kind, limit, probe, has_started } => {
+                self.open_batch(ticket, terms, kind, limit, has_started);
+                if probe {
+                    self.probe(ticket);
+                }
+            }
+            Command::Feed { ticket, batch, count, weight, key, remaining, looks_past } => {
+                self.feed(ticket, batch, count, Load { weight, key }, remaining, looks_past);
+            }
+            Command::Refilled { batch } => self.refilled(batch),
+            Command::EndBatch { batch } => self.end_batch(batch),
+            Command::Ran { kind, outcome, submitted_at, started_at, called_at, ended_at } => {
+                return self.ran(kind, outcome, accounting::Times { submitted_at, started_at }, called_at, ended_at);
+            }
+            Command::Adopt { run, batch, kind, deadline, submitted_at, started_at } => {
+                self.adopt(run, batch, kind, deadline, accounting::Times { submitted_at, started_at });
+            }
             Command::Called { run, at, times_out_at } => self.called(run, at, times_out_at),
-            Command::Finish(run, outcome) => self.finish(run, outcome),
-            Command::Skip(run, outcome) => self.skip(run, outcome),
-            Command::Detach(run, outcome) => self.detach(run, outcome),
-            Command::Count(kind, outcome) => self.count_unticketed(kind, outcome),
-            Command::Retry(run, backoff) => self.retry(run, backoff),
-            Command::Settled(run) => self.settled(run),
-            Command::Abandoned(run) => self.count(self.tables.runs[run as usize].kind, Counter::Abandoned),
-            Command::SetConcurrency(concurrency) => self.set_concurrency(concurrency),
-            Command::Adapt(bounds) => self.adapt(bounds),
-            Command::Judge(run, verdict) => self.end_sample(run, verdict),
-            Command::SetMaxQueue(max_queue) => self.settings.max_queue = max_queue,
-            Command::SetRate(rate) => {
-                self.window.rate = rate;
-                self.window.advance(self.now);
-                self.metered = true;
+            Command::Finish { run, outcome } => self.finish(run, outcome),
+            Command::Skip { run, outcome } => self.skip(run, outcome),
+            Command::Detach { run, outcome } => self.detach(run, outcome),
+            Command::Count { kind, outcome } => {
+                self.ledger.count(kind, Counter::Submitted, self.now);
+                self.ledger.count(kind, outcome.into(), self.now);
             }
-            Command::Pause => self.paused = !self.closed,
-            Command::Resume => self.paused = false,
+            Command::Retry { run, attempt, backoff, after } => self.retry(run, attempt, backoff, after),
+            Command::Settled { run } => self.runs.end_overrun(run),
+            Command::Abandoned { run } => self.ledger.count(self.runs.get(run).kind, Counter::Abandoned, self.now),
+            Command::Judge { run, is_overload } => {
+                self.end_sample(run, if is_overload { Verdict::Overload } else { Verdict::Unrelated });
+            }
+            Command::Adapt { bounds } => self.adapt(bounds),
+            Command::SetConcurrency { concurrency } => self.set_concurrency(concurrency),
+            Command::SetMaxQueue { max_queue } => self.settings.max_queue = max_queue,
+            Command::SetRate { rate } => {
+                self.limits.rate.rate = rate.filter(|rate| rate.limit < UNLIMITED);
+                self.limits.rate.advance(self.now);
+            }
+            Command::Pause => self.limits.pause.is_on = !self.is_closed(),
+            Command::Resume => self.limits.pause.is_on = false,
             Command::Clear => self.clear(),
-            Command::Close { grace } => {
-                self.closed = true;
-                self.paused = false;
-                self.closes_at = self.closes_at.min(self.now + grace);
-            }
+            Command::Close { grace } => self.close(grace),
         }
         self.dispatch();
     }
@@ -188,96 +155,59 @@ impl Scheduler {
     pub fn handle_time(&mut self, now: Millis) {
         self.advance(now);
         self.fire_run_timers();
-        if self.closes_at <= self.now {
-            self.closes_at = NEVER;
-            self.reject_all(Reason::Closed, |_| true);
-            self.interrupt_all(Reason::Closed, |_| true);
+        if self.closes_at.is_some_and(|at| at <= self.now) {
+            self.closes_at = Some(NEVER);
+            self.reject_all(Reason::Closed);
+            self.interrupt_all(Reason::Closed);
         }
         self.dispatch();
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn poll_decision(&mut self) -> Option<Decision> {
-        let decision = self.tables.decisions.pop_front();
+        let decision = self.decisions.pop_front();
         match decision {
-            Some(Decision::Start(_, run)) => {
-                self.announce(run);
-                self.account_start(run);
-            }
-            Some(Decision::Seat(_, run)) => self.announce(run),
+            Some(Decision::Start { run, .. }) => self.announce(run),
             None if self.is_vacant() => self.shrink(),
             _ => {}
         }
         decision
     }
 
-    pub fn has_decisions(&self) -> bool {
-        !self.tables.decisions.is_empty()
-    }
-
-    /// When `handle_time` next has something to do.
-    pub fn next_deadline(&self) -> Millis {
-        self.next_awaited_deadline().min(self.tables.graces.next())
-    }
-
-    /// Whether anyone waits on that deadline. A slot that is being reclaimed with nobody in line is not worth staying for.
-    pub fn is_awaited(&self) -> bool {
-        let tables = &self.tables;
-        self.next_awaited_deadline() < NEVER || tables.open_tickets > tables.ended_batches || tables.pending_retries > 0
-    }
-
-    pub fn running(&self) -> u64 {
-        self.tables.runs.len() as u64
-    }
-
-    pub fn queued(&self) -> u64 {
-        self.tables.queue.len()
-    }
-
-    pub fn rate_opens_at(&self) -> Millis {
-        self.window.opens_at()
-    }
-
-    pub fn refusal(&self) -> Option<Rejection> {
-        self.refusal
-    }
-
-    pub fn cleared(&self) -> u64 {
-        self.cleared
-    }
-
     /// Waiters expire as soon as the time is known, so that a late timer never lets one start or keep a place.
+    #[inline]
     fn advance(&mut self, now: Millis) {
         self.now = self.now.max(now);
-        self.window.advance(self.now);
-        self.tables.queue.advance(self.now);
-        while let Some(ticket) = self.tables.expiries.pop_due(self.now) {
+        self.limits.advance(self.now);
+        self.queue.advance(self.now);
+        while let Some(ticket) = self.tickets.expiries.pop_due(self.now) {
             self.expire(ticket);
         }
     }
 
-    fn next_awaited_deadline(&self) -> Millis {
-        let closes_at = if self.is_vacant() { NEVER } else { self.closes_at };
-        let run_wants_rate = !self.tables.due_retries.is_empty() || self.has_suspended_asks();
-        let wants_rate = run_wants_rate || (self.queued() > 0 && !self.paused);
-        let rate = if wants_rate { self.window.opens_at() } else { NEVER };
-        let gate = self.gate.as_ref().map_or(NEVER, |gate| gate.next_deadline());
-        self.tables.expiries.next().min(self.tables.alarms.next()).min(closes_at).min(rate).min(gate)
-    }
-
-    pub fn is_vacant(&self) -> bool {
-        self.tables.open_tickets == 0 && self.tables.runs.is_empty()
+    fn close(&mut self, grace: Millis) {
+        self.closes_at = Some(self.closes_at.unwrap_or(NEVER).min(self.now + grace));
+        self.limits.pause.is_on = false;
     }
 
     fn shrink(&mut self) {
-        let tables = &self.tables;
-        if tables.submissions.len().max(tables.runs.capacity()).max(tables.decisions.capacity()) > KEPT_ENTRIES {
-            self.tables = Tables::new(&self.settings, self.now);
+        if (self.tickets.end().max(self.runs.end() / 2) as usize).max(self.decisions.capacity()) > KEPT_ENTRIES {
+            (self.tickets, self.runs, self.decisions) = Default::default();
+            self.queue = self.settings.new_queue(self.settings.order, self.now);
+            if let Some(claims) = &mut self.claims {
+                claims.shrink(self.settings.new_queue(Order::Fifo, self.now));
+            }
         }
     }
 
     #[inline]
     fn decide(&mut self, decision: Decision) {
-        self.tables.decisions.push_back(decision);
+        self.decisions.push_back(decision);
+    }
+}
+
+impl Settings {
+    fn new_queue(&self, order: Order, now: Millis) -> Queue {
+        Queue::new(self.per_key.map_or(UNLIMITED, |key| key.concurrency), order, now)
     }
 }

@@ -25,7 +25,7 @@ impl Pace {
     pub fn slot_freed(&mut self, now: Millis, held: Millis) {
         self.moved_at = Some(now);
         self.samples = MEMORY.min(self.samples + 1);
-        self.mean_hold += (held - self.mean_hold) / f64::from(self.samples);
+        self.mean_hold += (held - self.mean_hold) * (1.0 / f64::from(self.samples));
     }
 
     /// The time for `backlog` tasks and one more to pass through `slots`, or `at_least`.

@@ -2,7 +2,7 @@
 
 use super::Scheduler;
 use super::adaptive::{Adaptive, Bounds, Stamp, Verdict};
-use super::message::{Decision, Millis, RunId, fits};
+use super::message::{Decision, Millis, RunId};
 use crate::stats::Outcome;
 
 /// An attempt that has been called, and has had no verdict yet.
@@ -29,20 +29,16 @@ impl From<Outcome> for Verdict {
 }
 
 impl Scheduler {
-    pub fn concurrency(&self) -> u64 {
-        self.settings.concurrency
-    }
-
     pub(super) fn adapt(&mut self, bounds: Bounds) {
         let adaptive = Adaptive::new(bounds, self.concurrency(), self.now);
         self.sampler = Some(Box::new(Sampler { adaptive, samples: Vec::new() }));
     }
 
     pub(super) fn set_concurrency(&mut self, concurrency: u64) {
-        if let Some(sampler) = self.sampler.as_mut().filter(|_| concurrency != self.settings.concurrency) {
+        if let Some(sampler) = self.sampler.as_mut().filter(|_| concurrency != self.limits.slots.limit) {
             sampler.adaptive.restart(concurrency, self.now);
         }
-        self.settings.concurrency = concurrency;
+        self.limits.slots.limit = concurrency;
     }
 
     pub(super) fn begin_sample(&mut self, id: RunId, called_at: Millis) {
@@ -59,20 +55,17 @@ impl Scheduler {
         let Some(Sampler { adaptive, samples }) = self.sampler.as_deref_mut() else { return };
         let Some(Sample { stamp, called_at }) = samples.get_mut(id as usize).and_then(Option::take) else { return };
         if let Some(cause) = adaptive.end(stamp, verdict, (self.now - called_at).max(0.0), self.now) {
-            self.settings.concurrency = adaptive.limit();
-            self.decide(Decision::Adapt(cause));
+            self.limits.slots.limit = adaptive.limit();
+            self.decide(Decision::Adapt { cause });
         }
     }
 
     /// How much of the limit is put to work.
     fn level(&self) -> u64 {
-        let (used, limit) = (self.tables.used, self.concurrency());
-        // A task that awaits its permit holds a slot, but puts no load on the downstream.
-        if let Some(gate) = self.gate.as_ref().filter(|_| self.awaits_permits()) {
-            return gate.permitted;
-        }
-        // Heavy tasks leave slots over, though it is the limit that holds them back.
-        let next = self.tables.queue.next().and_then(|ticket| self.find(ticket));
-        if next.is_some_and(|waiter| !fits(waiter.load.weight, used, limit)) { used.max(limit) } else { used }
+        let slots = self.limits.slots;
+        // Heavy tasks leave slots over, though it is the limit that holds them back. A claim puts no load on the downstream.
+        let next = self.queue.next().and_then(|ticket| self.tickets.find_waiter(ticket));
+        let is_held = self.claimed().0 == 0 && next.is_some_and(|waiter| !slots.fits(waiter.load.weight));
+        if is_held { slots.used().max(slots.limit) } else { slots.used() }
     }
 }

@@ -32,10 +32,6 @@ impl Timers {
         }
     }
 
-    pub fn get(&self, id: u32) -> Millis {
-        self.keys.get(id as usize).filter(|key| **key != UNSET).map_or(NEVER, |key| f64::from_bits(key.0))
-    }
-
     #[inline]
     pub fn next(&self) -> Millis {
         if self.due.is_empty() {

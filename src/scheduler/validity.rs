@@ -1,44 +1,100 @@
 //! Commands that no caller who follows the protocol can send, however far behind the decisions it is.
 
 use super::Scheduler;
-use super::message::{Command, RunId, Ticket};
-use super::run::Run;
+use super::message::{Command, KeyId, LONGEST_FEED, Millis, RunId, Ticket};
 
-type Checked<T = ()> = Result<T, &'static str>;
+type Checked = Result<(), &'static str>;
 
-impl Scheduler {
-    /// `handle` takes for granted that a command has passed this.
-    #[inline]
-    pub fn check(&self, command: &Command) -> Checked {
+/// Ids are dense, so a new one is never beyond the next unused. Tables are sized by them.
+#[derive(Default)]
+pub struct Validator {
+    tickets: u32,
+    keys: u32,
+    adopted_runs: u32,
+}
+
+impl Validator {
+    /// `Scheduler::handle` takes for granted that a command has passed this.
+    #[inline(always)]
+    pub fn check(&mut self, scheduler: &Scheduler, command: &Command) -> Checked {
         match *command {
-            Command::Submit(ticket, _) | Command::OpenBatch { ticket, .. } => {
-                require(self.find(ticket).is_none(), "the ticket is in use")
+            Command::Open { .. } => Err("the pool is open already"),
+            Command::Clock { now } | Command::Adapt { bounds: super::adaptive::Bounds { epoch: now, .. } } => {
+                times(&[now])
             }
-            Command::Supply { ticket, .. } => require(!self.batch_has_supply(ticket)?, "the batch still has items"),
-            Command::EndBatch(ticket) => self.batch_has_supply(ticket).map(drop),
-            // A retry asks for no weight, so it would give back weight that the wider limit never gave.
-            Command::Retry(id, _) => require(self.run(id)?.has_permit || self.gate.is_none(), "the run has no permit"),
-            Command::Called { run: id, .. }
-            | Command::Finish(id, _)
-            | Command::Skip(id, _)
-            | Command::Detach(id, _)
-            | Command::Settled(id)
-            | Command::Abandoned(id)
-            | Command::Judge(id, _) => self.run(id).map(drop),
+            Command::Submit { ticket, terms, key, .. } => {
+                self.load(terms.weight, key).and_then(|()| self.new_ticket(scheduler, ticket))
+            }
+            Command::OpenBatch { ticket, .. } => self.new_ticket(scheduler, ticket),
+            Command::Feed { ticket, batch, count, weight, key, .. } => {
+                require((1..=LONGEST_FEED).contains(&count), "no items, or too many")?;
+                self.load(weight, key)?;
+                no_waiter(scheduler, batch).and_then(|()| self.new_ticket(scheduler, ticket))
+            }
+            Command::Refilled { batch } | Command::EndBatch { batch } => no_waiter(scheduler, batch),
+            Command::Ran { submitted_at, started_at, called_at, ended_at, .. } => {
+                times(&[submitted_at, started_at, called_at, ended_at])
+            }
+            Command::Adopt { run, batch, submitted_at, started_at, .. } => {
+                let is_live = |batch| scheduler.tickets.find_batch(batch).is_some_and(|batch| !batch.has_ended);
+                require(scheduler.gives_credit() && batch.is_none_or(is_live), "there was no such credit")?;
+                require(run % 2 == 1 && scheduler.runs.find(run).is_none(), "the run is not free")?;
+                times(&[submitted_at, started_at])
+                    .and_then(|()| next_id(&mut self.adopted_runs, run / 2, "a run was skipped"))
+            }
+            Command::Called { run, at, .. } => times(&[at]).and_then(|()| known_run(scheduler, run)),
+            Command::Retry { run, backoff, after, .. } => {
+                let spans = [backoff.delay, backoff.factor, backoff.max_delay, after.unwrap_or(0.0)];
+                require(spans.iter().all(|span| *span >= 0.0), "not a number from 0")?;
+                known_run(scheduler, run)?;
+                require(scheduler.runs.find(run).is_some_and(|run| !run.has_reservation), "the attempt was not called")
+            }
+            Command::Finish { run, .. }
+            | Command::Skip { run, .. }
+            | Command::Detach { run, .. }
+            | Command::Settled { run }
+            | Command::Abandoned { run }
+            | Command::Judge { run, .. } => known_run(scheduler, run),
+            Command::SetRate { rate } => {
+                require(rate.is_none_or(|rate| rate.limit > 0 && rate.interval > 0.0), "not a rate")
+            }
             _ => Ok(()),
         }
     }
 
     #[inline]
-    fn run(&self, id: RunId) -> Checked<&Run> {
-        self.tables.runs.get(id as usize).filter(|run| run.announced).ok_or("no such run")
+    fn new_ticket(&mut self, scheduler: &Scheduler, ticket: Ticket) -> Checked {
+        require(!scheduler.tickets.is_open(ticket), "the ticket is in use")?;
+        next_id(&mut self.tickets, ticket, "a ticket was skipped")
     }
 
-    /// False for one that has ended, which its caller may not know yet.
-    fn batch_has_supply(&self, ticket: Ticket) -> Checked<bool> {
-        let Some(submission) = self.find(ticket) else { return Ok(false) };
-        Ok(submission.batch.as_ref().ok_or("the ticket is no batch")?.has_supply())
+    #[inline]
+    fn load(&mut self, weight: u64, key: KeyId) -> Checked {
+        require((1..=1 << 53).contains(&weight), "not a weight")?;
+        key.checked_sub(1).map_or(Ok(()), |index| next_id(&mut self.keys, index, "a key was skipped"))
     }
+}
+
+#[inline]
+fn next_id(issued: &mut u32, id: u32, complaint: &'static str) -> Checked {
+    require(id <= *issued, complaint)?;
+    *issued = (*issued).max(id + 1);
+    Ok(())
+}
+
+#[inline]
+fn known_run(scheduler: &Scheduler, id: RunId) -> Checked {
+    require(scheduler.runs.find(id).is_some_and(|run| run.is_announced), "no such run")
+}
+
+/// The batch may have ended, which its caller may not know yet.
+fn no_waiter(scheduler: &Scheduler, batch: Ticket) -> Checked {
+    require(scheduler.tickets.find_waiter(batch).is_none(), "the ticket is no batch")
+}
+
+#[inline]
+pub fn times(times: &[Millis]) -> Checked {
+    require(times.iter().all(|time| time.is_finite()), "not a time")
 }
 
 #[inline]

@@ -13,7 +13,7 @@ use super::counter::millis;
 use super::index::{Entry, Index};
 use super::mailboxes::{Mailboxes, MemberId, PoolId};
 use super::{Outlook, Totals};
-use crate::scheduler::gate::{Demand, Returns};
+use crate::scheduler::sharing::{Demand, Returns};
 
 pub type AccountId = usize;
 

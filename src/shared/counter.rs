@@ -3,9 +3,8 @@
 use std::time::{Duration, Instant};
 
 use super::Limits;
-use crate::scheduler::gate::Returns;
-use crate::scheduler::message::fits;
-use crate::scheduler::rate::Window;
+use crate::scheduler::limits::{Limit, Need, Window, fits};
+use crate::scheduler::sharing::Returns;
 
 pub struct Counter {
     concurrency: u64,
@@ -37,12 +36,12 @@ impl Counter {
 
     pub fn take(&mut self, weight: u64) {
         self.used += weight;
-        self.window.reserve();
+        self.window.reserve(Need::of(weight));
     }
 
     pub fn give_back(&mut self, returns: Returns, now: Instant) {
         self.used -= returns.weight;
-        self.window.unreserve(returns.started + returns.unstarted);
+        (0..returns.started + returns.unstarted).for_each(|_| self.window.cancel());
         let now = self.since_epoch(now);
         for _ in 0..returns.started {
             self.window.advance(now);

@@ -25,7 +25,7 @@ impl Link {
             let demand = scheduler.take_demand(MOST_WANTS);
             let mail = lock(&self.hub).exchange(self.account, demand, Instant::now());
             if mail.closed {
-                return scheduler.close_gate();
+                return scheduler.stop_sharing();
             }
             if mail.lease_lost {
                 scheduler.lose_permits();

@@ -24,8 +24,8 @@ pub use link::Link;
 use mailboxes::MemberId;
 pub use mailboxes::{PoolId, Waker};
 
-use crate::scheduler::gate::{Demand, Returns};
-use crate::scheduler::rate::Rate;
+use crate::scheduler::limits::Rate;
+use crate::scheduler::sharing::{Demand, Returns};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limits {

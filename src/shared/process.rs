@@ -8,7 +8,7 @@ use super::accounts::Accounts;
 use super::counter::Counter;
 use super::mailboxes::MemberId;
 use super::{Backend, Hub, Limits, Member, Notice, Outlook, Request, Shared, Totals, Waker, lock};
-use crate::scheduler::gate::Returns;
+use crate::scheduler::sharing::Returns;
 
 /// Kept while the process lives, so that a worker's restart undoes no update and forgets no start.
 static HUBS: Mutex<BTreeMap<String, Shared<Local>>> = Mutex::new(BTreeMap::new());

@@ -6,8 +6,8 @@ use super::accounts::Mail;
 use super::mailboxes::MemberId;
 use super::process::Local;
 use super::{Backend, Hub, Limits, PoolId};
-use crate::scheduler::gate::{Demand, Returns};
-use crate::scheduler::rate::Rate;
+use crate::scheduler::limits::Rate;
+use crate::scheduler::sharing::{Demand, Returns};
 
 /// A hub with one member, whose pools have the same ids as their accounts. Times are in milliseconds.
 pub struct Rig<B> {

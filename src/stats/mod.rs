@@ -10,21 +10,24 @@ pub use kind::{Counts, Kind};
 use kind::{Slice, add_counts, window_start};
 pub use latency::Summary;
 
+use crate::wire::codes;
+
 /// Numbered by the caller.
 pub type KindId = u8;
 
 /// A young pool's rates are taken over this long at least, so that its first task is not a thousand a second.
 const SHORTEST_WINDOW: f64 = 1000.0;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Outcome {
-    Fulfilled,
-    Failed,
-    TimedOut,
-    Refused,
-    Evicted,
-    Expired,
-    Cancelled,
+codes! {
+    pub enum Outcome {
+        Fulfilled,
+        Failed,
+        TimedOut,
+        Refused,
+        Evicted,
+        Expired,
+        Cancelled,
+    }
 }
 
 /// The outcomes come first, in their own order.

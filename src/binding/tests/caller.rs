@@ -1,70 +1,119 @@
-//! Writes well-formed commands about the tickets and runs that a pool has, with no regard for what each is doing.
+//! Makes well-formed commands about the tickets and runs that a pool has, with no regard for what each is doing.
 //! Noise alone would be refused at its first number, and never reach the scheduler.
+
+use std::collections::BTreeMap;
 
 use fastrand::Rng;
 
-use crate::binding::codes::{Bound, Code, Command, Decision, Outcome, Overflow, Sequel};
+use crate::scheduler::adaptive::Bounds;
+use crate::scheduler::limits::Rate;
+use crate::scheduler::message::*;
+use crate::scheduler::retry::Backoff;
+use crate::wire::Wire;
 
-const INFINITY: f64 = f64::INFINITY;
+/// What a ticket was issued for.
+#[derive(Clone, Copy, PartialEq)]
+enum Holder {
+    Task,
+    Batch,
+    Feed { count: u32 },
+}
 
 #[derive(Default)]
 pub struct Caller {
     pub is_open: bool,
+    pub is_shared: bool,
     pub now: f64,
-    /// Supplied and not started, by ticket. `None` for a task.
-    tickets: Vec<(f64, Option<f64>)>,
-    free_tickets: Vec<f64>,
-    issued: f64,
-    keys: f64,
-    runs: Vec<f64>,
-    /// The runs that have been told to call their function.
-    called: Vec<f64>,
+    tickets: BTreeMap<Ticket, Holder>,
+    keys: KeyId,
+    /// With whether each has reported its latest call.
+    runs: BTreeMap<RunId, bool>,
+    adopted: RunId,
+    is_adaptive: bool,
 }
 
 impl Caller {
     /// Nothing, if there is no ticket or run for the command that it drew.
-    pub fn command(&mut self, random: &mut Rng) -> Option<Vec<f64>> {
-        use Command::*;
-        let common = [Clock, Submit, SubmitOnTerms, SubmitOnTerms, Supply, Called, Fulfil, Retry, Resume];
-        let code = if random.bool() { pick(random, &common) } else { pick(random, &Command::ALL[1..]) };
-        let code = if std::mem::replace(&mut self.is_open, true) { code } else { Open };
+    pub fn command(&mut self, random: &mut Rng) -> Option<Command> {
         let [a, b, c, d] = [(); 4].map(|()| count(random));
         let [x, y, z] = [(); 3].map(|()| span(random));
-        let (flag, outcome) = (f64::from(random.bool()), any::<Outcome>(random));
-        let operands = match code {
-            Open => {
-                let (overflow, ratio) = (any::<Overflow>(random), pick(random, &[-1.0, 0.0, 0.5, INFINITY]));
-                vec![a, b, overflow, flag, c, d, ratio, x, y, random.f64(), f64::from(random.u8(..4)), self.now]
+        let (now, flag, outcome, kind) = (self.now, random.bool(), any(random), random.u8(..3));
+        if !std::mem::replace(&mut self.is_open, true) {
+            let settings = Settings {
+                concurrency: a,
+                max_queue: b,
+                overflow: any(random),
+                order: any(random),
+                per_key: Some(KeySettings { concurrency: c, max_queue: d }).filter(|_| random.u8(..4) > 0),
+                retry_budget: flag
+                    .then_some(BudgetSettings { ratio: pick(random, &[0.0, 0.5, NEVER]), min_per_second: x }),
+                abort_grace: y,
+                keeps_stats: random.u8(..4) > 0,
+            };
+            return Some(Command::Open { settings, seed: random.f64(), now });
+        }
+        let priority = pick(random, &[0.0, 0.0, -0.0, 1.0, -2.5, NEVER, -NEVER]);
+        let weight = pick(random, &[1, 1, 1, 1, 1, 1, 2, 5, 1 << 53]);
+        let terms = Terms { priority, max_wait: x, deadline: now + y, weight };
+        let (run, batch) = (random.choice(self.runs.keys()).copied(), self.some_ticket(random, Holder::Batch));
+        Some(match random.u8(..64) {
+            0..4 => Command::Clock { now: self.advance(random) },
+            4..14 => Command::Submit { ticket: self.new_ticket(Holder::Task), terms, kind, key: self.key(random) },
+            14 => Command::Cancel { ticket: *random.choice(self.tickets.keys())? },
+            15..17 => {
+                let (ticket, has_started) = (self.new_ticket(Holder::Batch), random.u8(..4) == 0);
+                Command::OpenBatch { ticket, terms, kind, limit: a, probe: flag, has_started }
             }
-            Clock => vec![self.advance(random)],
-            Submit => vec![self.new_ticket(None)],
-            SubmitOnTerms => [vec![self.new_ticket(None)], self.terms(random)].concat(),
-            OpenBatch => [vec![self.new_ticket(Some(0.0))], self.terms(random), vec![a, flag]].concat(),
-            Cancel => vec![random.choice(&self.tickets)?.0],
-            EndBatch => vec![random.choice(self.tickets.iter().filter(|it| it.1.is_some()).collect::<Vec<_>>())?.0],
-            Supply => {
-                let most = if random.u16(..500) == 0 { Bound::Supply as u32 } else { 4 };
-                let (ticket, supply) = self.tickets.iter_mut().find(|(_, supply)| *supply == Some(0.0))?;
-                let count = *supply.insert(random.u32(..=most).into());
-                [vec![*ticket, count, any::<Sequel>(random)], self.load(random)].concat()
+            17..23 => {
+                let most = if random.u16(..500) == 0 { LONGEST_FEED } else { 3 };
+                let count = random.u32(1..=most);
+                let (batch, ticket, key) = (batch?, self.new_ticket(Holder::Feed { count }), self.key(random));
+                Command::Feed { ticket, batch, count, weight, key, remaining: any(random), looks_past: flag }
             }
-            Called => vec![*random.choice(&self.runs)?, self.now, self.now + x],
-            Fulfil => vec![self.end_run(random)?],
-            Finish => vec![self.end_run(random)?, outcome],
-            Skip => vec![self.end_run(random)?, outcome - 1.0],
-            Detach => vec![*random.choice(&self.runs)?, outcome],
-            Count => vec![random.u8(..).into(), outcome],
-            Retry => vec![*random.choice(&self.called)?, a, x, y, z, flag, pick(random, &[-1.0, -1.0, 3.0])],
-            Settled | Abandoned => vec![*random.choice(&self.runs)?],
-            Judge => vec![*random.choice(&self.runs)?, flag],
-            SetConcurrency | SetMaxQueue => vec![a],
-            Adapt if random.u8(..4) == 0 => vec![a, b, 1e12],
-            SetRate => vec![a, x],
-            Pause | Resume | Clear => vec![],
-            Close if random.u8(..16) == 0 => vec![x],
-            Adapt | Close => return None,
-        };
-        Some([vec![f64::from(code as u32)], operands].concat())
+            23..27 => Command::Refilled { batch: batch? },
+            27 => Command::EndBatch { batch: batch? },
+            28 => Command::Ran {
+                kind,
+                outcome,
+                submitted_at: now - 2.0,
+                started_at: now,
+                called_at: now - 1.0,
+                ended_at: now,
+            },
+            29 if !self.is_shared && !self.is_adaptive => {
+                let run = 2 * self.adopted + 1;
+                self.adopted += 1;
+                self.runs.insert(run, false);
+                Command::Adopt { run, batch: None, kind, deadline: now + x, submitted_at: now, started_at: now }
+            }
+            30..35 => {
+                self.runs.insert(run?, true);
+                Command::Called { run: run?, at: now, times_out_at: now + x }
+            }
+            35..43 => Command::Finish { run: self.runs.remove_entry(&run?)?.0, outcome },
+            43 => Command::Skip { run: self.runs.remove_entry(&run?)?.0, outcome: flag.then_some(outcome) },
+            44 => Command::Detach { run: run?, outcome },
+            45 => Command::Count { kind: random.u8(..), outcome },
+            46..50 if self.runs.insert(run?, false)? => {
+                let backoff = Backoff { delay: x, factor: y, max_delay: z, jitter: flag };
+                Command::Retry { run: run?, attempt: a, backoff, after: pick(random, &[None, None, Some(3.0)]) }
+            }
+            50 => Command::Settled { run: run? },
+            51 => Command::Abandoned { run: run? },
+            52 => Command::Judge { run: run?, is_overload: flag },
+            53 => Command::SetConcurrency { concurrency: a },
+            54 => Command::SetMaxQueue { max_queue: a },
+            55 if random.u8(..4) == 0 => {
+                self.is_adaptive = true;
+                Command::Adapt { bounds: Bounds { min: a, max: b, epoch: 1e12 } }
+            }
+            56 => Command::SetRate { rate: Some(Rate { limit: a, interval: x }).filter(|_| a > 0 && x > 0.0) },
+            57 => Command::Pause,
+            58..62 => Command::Resume,
+            62 => Command::Clear,
+            63 if random.u8(..16) == 0 => Command::Close { grace: x },
+            _ => return None,
+        })
     }
 
     pub fn advance(&mut self, random: &mut Rng) -> f64 {
@@ -72,50 +121,36 @@ impl Caller {
         self.now
     }
 
-    pub fn hear(&mut self, mut decisions: &[f64]) {
-        while let [code, subject, detail, ..] = *decisions {
-            let is = |decision: Decision| code == f64::from(decision as u32);
-            let is_start = is(Decision::Start) || is(Decision::Seat);
-            self.runs.extend(is_start.then_some(detail));
-            self.called.extend(is(Decision::Start).then_some(detail));
-            if is(Decision::Attempt) && self.runs.contains(&subject) {
-                self.called.push(subject);
-            }
-            if let Some(at) = self.tickets.iter().position(|(ticket, _)| *ticket == subject) {
-                match &mut self.tickets[at].1 {
-                    Some(supply) if is_start => *supply -= 1.0,
-                    Some(_) if is(Decision::Retire) => self.free_tickets.push(self.tickets.swap_remove(at).0),
-                    None if is_start || is(Decision::Reject) => self.free_tickets.push(self.tickets.swap_remove(at).0),
-                    _ => {}
+    pub fn hear(&mut self, decision: Decision) {
+        match decision {
+            Decision::Start { ticket, run, .. } => {
+                self.runs.insert(run, false);
+                if let Some(Holder::Feed { count: count @ 2.. }) = self.tickets.remove(&ticket) {
+                    self.tickets.insert(ticket, Holder::Feed { count: count - 1 });
                 }
             }
-            let length = if is(Decision::Reject) { Bound::RejectLength } else { Bound::DecisionLength };
-            decisions = &decisions[length as usize..];
+            Decision::Attempt { run } => drop(self.runs.entry(run).and_modify(|is_called| *is_called = false)),
+            Decision::Reject { ticket, .. } if self.tickets.get(&ticket) == Some(&Holder::Batch) => {}
+            Decision::Reject { ticket, .. } | Decision::Retire { ticket } => drop(self.tickets.remove(&ticket)),
+            _ => {}
         }
     }
 
-    fn new_ticket(&mut self, supply: Option<f64>) -> f64 {
-        let ticket = self.free_tickets.pop().unwrap_or(self.issued);
-        self.issued = self.issued.max(ticket + 1.0);
-        self.tickets.push((ticket, supply));
+    fn new_ticket(&mut self, holder: Holder) -> Ticket {
+        let ticket = (0..).find(|ticket| !self.tickets.contains_key(ticket)).unwrap();
+        self.tickets.insert(ticket, holder);
         ticket
     }
 
-    fn end_run(&mut self, random: &mut Rng) -> Option<f64> {
-        let run = self.runs.swap_remove(random.choice(0..self.runs.len())?);
-        self.called.retain(|called| *called != run);
-        Some(run)
+    fn some_ticket(&self, random: &mut Rng, wanted: Holder) -> Option<Ticket> {
+        let tickets = self.tickets.iter().filter(|(_, holder)| **holder == wanted).map(|(ticket, _)| *ticket);
+        random.choice(tickets.collect::<Vec<_>>())
     }
 
-    fn terms(&mut self, random: &mut Rng) -> Vec<f64> {
-        let priority = pick(random, &[0.0, 0.0, -0.0, 1.0, -2.5, INFINITY, -INFINITY]);
-        [vec![priority, span(random), self.now + span(random), random.u8(..3).into()], self.load(random)].concat()
-    }
-
-    fn load(&mut self, random: &mut Rng) -> Vec<f64> {
-        let key = f64::from(random.u8(..4)).min(self.keys + 1.0);
+    fn key(&mut self, random: &mut Rng) -> KeyId {
+        let key = random.u32(..4).min(self.keys + 1);
         self.keys = self.keys.max(key);
-        vec![pick(random, &[1.0, 1.0, 1.0, 1.0, 2.0, 5.0, 9e15, INFINITY]), key]
+        key
     }
 }
 
@@ -123,14 +158,14 @@ pub fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
     choices[random.usize(..choices.len())]
 }
 
-fn any<T: Code>(random: &mut Rng) -> f64 {
-    random.usize(..T::ALL.len()) as f64
+fn any<T: Wire + Copy>(random: &mut Rng) -> T {
+    pick(random, &(0..).map_while(|code| T::read(&mut [f64::from(code)].iter())).collect::<Vec<_>>())
 }
 
-fn count(random: &mut Rng) -> f64 {
-    pick(random, &[0.0, 1.0, 2.0, 3.0, 8.0, 40.0, 9e15, INFINITY])
+fn count(random: &mut Rng) -> u64 {
+    pick(random, &[0, 1, 2, 3, 8, 40, 9_000_000_000_000_000, UNLIMITED])
 }
 
 fn span(random: &mut Rng) -> f64 {
-    pick(random, &[0.0, 1e-300, 0.5, 2.0, 10.0, 500.0, f64::MAX, INFINITY, INFINITY])
+    pick(random, &[0.0, 1e-300, 0.5, 2.0, 10.0, 500.0, f64::MAX, NEVER, NEVER])
 }

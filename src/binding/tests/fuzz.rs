@@ -10,14 +10,14 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::caller::{Caller, pick};
-use super::{Wire, allocations, join, open_with_one_task};
-use crate::binding::codes::{Layout, Mode};
+use super::{Rig, allocations, encode, join};
+use crate::binding::buffer::{COMMANDS, CREDIT, DECISIONS, Mode};
 use crate::binding::{Fault, reports};
 use crate::shared::{Member, Notice, Request};
 
 const POOLS: usize = 3;
 const EXCHANGES: u64 = 100;
-/// A few full `Supply` commands need a few megabytes. A table sized by a wild number would need far more.
+/// A few full `Feed` commands need a few megabytes. A table sized by a wild number would need far more.
 const LARGEST_ALLOCATION: usize = 32 << 20;
 const HANG: Duration = Duration::from_secs(60);
 
@@ -65,39 +65,38 @@ fn play(seed: u64, tally: &mut Tally) {
     let random = &mut Rng::with_seed(seed);
     let member = join("fuzz", pick(random, &[1, 3, 100]), Box::new(|| {}));
     let spoil_odds = pick(random, &[2, 10, 10, 50, u32::MAX]);
-    let mut wire = Wire::new();
+    let mut rig = Rig::new();
     let mut callers: [Caller; POOLS] = Default::default();
-    (0..POOLS).for_each(|pool| free(&mut wire, pool));
+    (0..POOLS).for_each(|pool| free(&mut rig, pool));
     for _ in 0..EXCHANGES {
         let pool = random.usize(..POOLS);
         let caller = &mut callers[pool];
         let length = if caller.is_open { random.usize(..24) } else { 1 };
-        let mut commands: Vec<_> = (0..length).filter_map(|_| caller.command(random)).flatten().collect();
+        let mut commands = encode(&(0..length).filter_map(|_| caller.command(random)).collect::<Vec<_>>());
         if random.u32(..spoil_odds) == 0 {
             spoil(random, &mut commands);
         }
         let mode = pick(random, &[Mode::Apply, Mode::Inspect, Mode::Poll, Mode::Poll]);
-        wire.write(pool as u32, mode, caller.advance(random), &commands);
-        wire.memory[Layout::DecisionsEnd as usize] = f64::from(Layout::Decisions as u32);
+        rig.write(pool as u32, mode, caller.advance(random), &[(pool as u32, &commands)]);
         if random.u32(..spoil_odds.saturating_mul(4)) == 0 {
-            wire.memory[random.usize(..=Layout::CommandsEnd as usize)] = garbage(random);
+            rig.memory[random.usize(..CREDIT)] = garbage(random);
         }
 
-        let result = wire.exchange();
+        let result = rig.exchange();
         *tally.entry(result.as_ref().map_or_else(Fault::to_string, |()| "accepted".into())).or_default() += 1;
         match result {
-            Ok(()) => caller.hear(wire.decisions()),
+            Ok(()) => rig.decisions().into_iter().for_each(|decision| caller.hear(decision)),
             Err(Fault::Panic(message)) => panic!("{message}"),
             Err(_) => {
-                free(&mut wire, pool);
+                free(&mut rig, pool);
                 *caller = Caller::default();
             }
         }
         if length == 1 && random.bool() || random.u8(..50) == 0 {
-            drop(wire.engine.attach(pool as u32, member.link(pool as u32)));
+            caller.is_shared |= rig.engine.attach(pool as u32, member.link(pool as u32)).is_ok();
         }
         if random.u8(..40) == 0
-            && let Ok(scheduler) = wire.engine.scheduler(pick(random, &[0, 1, 2, 3, u32::MAX]))
+            && let Ok(scheduler) = rig.engine.scheduler(pick(random, &[0, 1, 2, 3, u32::MAX]))
         {
             drop((reports::stats(scheduler), reports::metrics(scheduler)));
         }
@@ -105,14 +104,14 @@ fn play(seed: u64, tally: &mut Tally) {
             member.request(0, Request::Leave);
         }
     }
-    drop(wire);
+    drop(rig);
     assert_is_whole(&join("fuzz", 1, Box::new(|| {})));
     assert!(allocations::take_largest() <= LARGEST_ALLOCATION, "an allocation was too large");
 }
 
-fn free(wire: &mut Wire, pool: usize) {
-    wire.write(pool as u32, Mode::Free, 0.0, &[]);
-    assert_eq!(wire.exchange(), Ok(()));
+fn free(rig: &mut Rig, pool: usize) {
+    rig.write(pool as u32, Mode::Free, 0.0, &[]);
+    assert_eq!(rig.exchange(), Ok(()));
 }
 
 fn garbage(random: &mut Rng) -> f64 {
@@ -131,16 +130,15 @@ fn spoil(random: &mut Rng, numbers: &mut Vec<f64>) {
         2 => numbers.rotate_left(at),
         3 => numbers.extend_from_within(at..),
         4 => drop(numbers.drain(..at)),
-        5 => numbers
-            .resize_with(random.usize(..Layout::Decisions as usize - Layout::Commands as usize), || garbage(random)),
+        5 => numbers.resize_with(random.usize(..DECISIONS - COMMANDS - 2), || garbage(random)),
         _ => numbers[at] = garbage(random),
     }
 }
 
 /// A limit of 1 gives a permit only if all the weight that was ever taken has come back.
 fn assert_is_whole(member: &Member) {
-    let mut wire = Wire::new();
-    open_with_one_task(&mut wire, 0, Some(member));
+    let mut rig = Rig::new();
+    rig.open_with_one_task(0, Some(member));
     member.request(0, Request::Stats);
     assert!(matches!(member.take_notices()[..], [Notice::Reply(_, Ok(totals))] if totals.running == 1));
 }

@@ -4,59 +4,89 @@ mod allocations;
 mod caller;
 mod faults;
 mod fuzz;
+mod protocol;
 
 use super::Fault;
-use super::codes::{Command, Layout, Mode};
+use super::buffer::{COMMANDS, DECISIONS, END, Mode, PAGE, Page, REQUEST, Request};
 use super::engine::Engine;
+use crate::scheduler::message::{Command, Decision, NEVER, Settings, Terms, Ticket};
+use crate::scheduler::queue::{Order, Overflow};
 use crate::shared::{Limits, Member, Waker, process};
+use crate::wire::Wire;
 
-/// A command and its operands.
-type Written = (Command, &'static [f64]);
+const PLAIN: Terms = Terms { priority: 0.0, max_wait: NEVER, deadline: NEVER, weight: 1 };
 
 /// An engine and its buffer.
-struct Wire {
+struct Rig {
     engine: Engine,
     memory: Vec<f64>,
 }
 
-impl Wire {
+impl Rig {
     fn new() -> Self {
-        Self { engine: Engine::default(), memory: vec![0.0; Layout::End as usize] }
+        Self { engine: Engine::default(), memory: vec![0.0; END] }
     }
 
-    fn write(&mut self, pool: u32, mode: Mode, now: f64, commands: &[f64]) {
-        let start = Layout::Commands as usize;
-        self.memory[start..][..commands.len()].copy_from_slice(commands);
-        self.memory[Layout::Pool as usize] = pool.into();
-        self.memory[Layout::Mode as usize] = f64::from(mode as u32);
-        self.memory[Layout::Now as usize] = now;
-        self.memory[Layout::CommandsEnd as usize] = (start + commands.len()) as f64;
+    /// Each segment is a pool and the numbers of its commands.
+    fn write(&mut self, pool: u32, mode: Mode, now: f64, segments: &[(u32, &[f64])]) {
+        let mut end = COMMANDS;
+        for (pool, numbers) in segments.iter().filter(|(_, numbers)| !numbers.is_empty()) {
+            let segment = [&[f64::from(*pool), (end + 2 + numbers.len()) as f64], *numbers].concat();
+            self.memory[end..][..segment.len()].copy_from_slice(&segment);
+            end += segment.len();
+        }
+        Request { pool, mode, now, end: end as u32 }.write(&mut self.memory[REQUEST..].iter_mut());
+        self.memory[PAGE] = DECISIONS as f64;
     }
 
     fn exchange(&mut self) -> Result<(), Fault> {
         self.engine.exchange(&mut self.memory)
     }
 
-    fn decisions(&self) -> &[f64] {
-        &self.memory[Layout::Decisions as usize..self.memory[Layout::DecisionsEnd as usize] as usize]
+    fn decisions(&self) -> Vec<Decision> {
+        let end = Page::read(&mut self.memory[PAGE..].iter()).unwrap().end as usize;
+        let mut input = self.memory[DECISIONS..end].iter();
+        std::iter::from_fn(|| Decision::read(&mut input)).collect()
     }
+
+    fn send(&mut self, pool: u32, commands: &[Command]) -> Result<(), Fault> {
+        self.write(pool, Mode::Poll, 0.0, &[(pool, &encode(commands))]);
+        self.exchange()
+    }
+
+    /// Its one slot goes to run 0, and ticket 0 is free again. With a shared limit it may have to wait for that.
+    fn open_with_one_task(&mut self, pool: u32, shared: Option<&Member>) {
+        let settings = Settings {
+            concurrency: 1,
+            max_queue: 9,
+            overflow: Overflow::Reject,
+            order: Order::Fifo,
+            per_key: None,
+            retry_budget: None,
+            abort_grace: 0.0,
+            keeps_stats: true,
+        };
+        self.send(pool, &[Command::Open { settings, seed: 0.0, now: 0.0 }]).unwrap();
+        if let Some(member) = shared {
+            self.engine.attach(pool, member.link(pool)).unwrap();
+        }
+        self.send(pool, &[submit(0)]).unwrap();
+    }
+}
+
+fn encode(commands: &[Command]) -> Vec<f64> {
+    let mut numbers = vec![0.0; commands.len() * Command::LENGTH];
+    let mut output = numbers.iter_mut();
+    commands.iter().for_each(|command| command.write(&mut output));
+    let unused = output.len();
+    numbers.truncate(numbers.len() - unused);
+    numbers
+}
+
+fn submit(ticket: Ticket) -> Command {
+    Command::Submit { ticket, terms: PLAIN, kind: 0, key: 0 }
 }
 
 fn join(name: &str, concurrency: u64, waker: Waker) -> Member {
     process::join(name.into(), Limits { concurrency, rate: None }, waker)
-}
-
-fn send(wire: &mut Wire, pool: u32, commands: &[Written]) -> Result<(), Fault> {
-    let numbers = commands.iter().flat_map(|(code, operands)| [&[f64::from(*code as u32)], *operands].concat());
-    wire.write(pool, Mode::Poll, 0.0, &numbers.collect::<Vec<_>>());
-    wire.exchange()
-}
-
-/// Its one slot goes to run 0, and ticket 0 is free again.
-fn open_with_one_task(wire: &mut Wire, pool: u32, shared: Option<&Member>) {
-    send(wire, pool, &[(Command::Open, &[1.0, 9.0, 0.0, 0.0, 1.0, 9.0, -1.0, 0.0, 0.0, 0.0, 1.0, 0.0])]).unwrap();
-    if let Some(member) = shared {
-        wire.engine.attach(pool, member.link(pool)).unwrap();
-    }
-    send(wire, pool, &[(Command::Submit, &[0.0])]).unwrap();
 }

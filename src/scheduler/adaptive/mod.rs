@@ -11,6 +11,7 @@
 mod window;
 
 use super::message::Millis;
+use crate::wire::{codes, records};
 pub use window::Verdict;
 use window::Window;
 
@@ -32,21 +33,23 @@ const DESCENDING_ERROR: f64 = 0.06;
 const PERIOD: Millis = 5000.0;
 const REST: f64 = 8.0;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Bounds {
-    pub min: u64,
-    pub max: u64,
-    /// What the wall clock reads when the scheduler's reads 0.
-    pub epoch: Millis,
+records! {
+    pub struct Bounds {
+        pub min: u64,
+        pub max: u64,
+        /// What the wall clock reads when the scheduler's reads 0.
+        pub epoch: Millis,
+    }
 }
 
-/// Why the limit moved.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Cause {
-    Headroom,
-    Latency,
-    Overload,
-    Probe,
+codes! {
+    /// Why the limit moved.
+    pub enum Cause {
+        Headroom,
+        Latency,
+        Overload,
+        Probe,
+    }
 }
 
 /// Names the window that an attempt began in. One from an earlier window says nothing of the present limit.

@@ -6,9 +6,10 @@ use std::collections::BTreeMap;
 use super::Place;
 use super::group::Group;
 use super::line::{Line, Rank};
-use super::list::Links;
+use super::list::{Links, List};
 use super::order::Direction;
-use crate::scheduler::message::{KeyId, Load, Millis, Ticket, fits};
+use crate::scheduler::limits::{Limit, Slots};
+use crate::scheduler::message::{KeyId, Load, Millis, Ticket};
 
 /// The next waiter of each key that has room for it, by rank and arrival.
 type Offers = BTreeMap<(Rank, u64), Ticket>;
@@ -17,11 +18,12 @@ type Offers = BTreeMap<(Rank, u64), Ticket>;
 pub struct Key {
     pub group: Group,
     pub queued: u64,
-    /// By its running tasks.
-    used: u64,
+    pub slots: Slots,
     offer: Option<Place>,
     /// Its own, so that an overloaded key turns round and the others do not.
     pub direction: Direction,
+    /// The waiters that want to hear when the key holds them back.
+    watchers: List,
 }
 
 #[derive(Default)]
@@ -35,6 +37,9 @@ pub struct Keys {
     /// Of every key together, for when the whole queue is full.
     pub evictable: Line,
     evictable_links: Links,
+    watcher_links: Links,
+    /// Watchers that their key now holds back.
+    pub held: Vec<Ticket>,
 }
 
 impl Keys {
@@ -48,12 +53,15 @@ impl Keys {
 
     pub fn push(&mut self, links: &mut Links, place: Place, ticket: Ticket, weight: u64) {
         if self.keys.len() <= place.key as usize {
-            self.keys.resize_with(place.key as usize + 1, Key::default);
+            self.keys.resize_with(place.key as usize + 1, || Key { slots: Slots::new(self.limit), ..Key::default() });
         }
         super::put(&mut self.weights, ticket, weight);
         let key = &mut self.keys[place.key as usize];
         key.group.push(links, place, ticket);
         key.queued += 1;
+        if place.watches_key {
+            self.watcher_links.push(&mut key.watchers, ticket);
+        }
         if !place.pinned {
             self.evictable.push(&mut self.evictable_links, place.rank, ticket);
         }
@@ -63,21 +71,24 @@ impl Keys {
         let key = &mut self.keys[place.key as usize];
         key.group.remove(links, place, ticket);
         key.queued -= 1;
+        if place.watches_key {
+            self.watcher_links.remove(&mut key.watchers, ticket);
+        }
         if !place.pinned {
             self.evictable.remove(&mut self.evictable_links, place.rank, ticket);
         }
     }
 
     pub fn occupy(&mut self, load: Load) {
-        self.keys[load.key as usize].used += load.weight;
+        self.keys[load.key as usize].slots.occupy(load.weight);
     }
 
     pub fn vacate(&mut self, load: Load) {
-        self.keys[load.key as usize].used -= load.weight;
+        self.keys[load.key as usize].slots.vacate(load.weight);
     }
 
     pub fn has_room_for(&self, id: KeyId, ticket: Ticket) -> bool {
-        fits(self.weights[ticket as usize], self.get(id).used, self.limit)
+        self.get(id).slots.fits(self.weights[ticket as usize])
     }
 
     pub fn observe(&mut self, id: KeyId, now: Millis) {
@@ -86,11 +97,18 @@ impl Keys {
     }
 
     /// Call it after any change to the key.
-    pub fn renew_offer(&mut self, id: KeyId, places: &[Place]) {
+    pub fn renew_offer(&mut self, id: KeyId, places: &mut [Place]) {
         let key = self.get(id);
         let next = key.group.next(key.direction, places).filter(|ticket| self.has_room_for(id, *ticket));
         let offer = next.map(|ticket| places[ticket as usize]);
-        if offer == key.offer {
+        let is_unchanged = offer.map(Place::standing) == key.offer.map(Place::standing);
+        let watchers = &mut self.keys[id as usize].watchers;
+        while let Some(watcher) = watchers.oldest().filter(|_| offer.is_none()) {
+            self.watcher_links.remove(watchers, watcher);
+            places[watcher as usize].watches_key = false;
+            self.held.push(watcher);
+        }
+        if is_unchanged {
             return;
         }
         if let Some(stale) = std::mem::replace(&mut self.get_mut(id).offer, offer) {

@@ -30,7 +30,7 @@ impl List {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Link {
     previous: Ticket,
     next: Ticket,
@@ -41,6 +41,10 @@ struct Link {
 pub struct Links(Vec<Link>);
 
 impl Links {
+    pub fn iter(&self, list: List) -> impl Iterator<Item = Ticket> {
+        std::iter::successors(list.oldest(), |ticket| Some(self.0[*ticket as usize].next).filter(|next| *next != NONE))
+    }
+
     #[inline]
     pub fn push(&mut self, list: &mut List, ticket: Ticket) {
         let link = Link { previous: list.tail, next: NONE };

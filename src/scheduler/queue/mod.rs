@@ -4,7 +4,7 @@ mod group;
 mod keys;
 mod line;
 pub mod list;
-pub mod order;
+mod order;
 
 use std::cmp::Reverse;
 
@@ -13,24 +13,43 @@ use keys::Keys;
 use line::Line;
 pub use line::Rank;
 use list::{Links, List};
-use order::{Direction, Order};
+use order::Direction;
+pub use order::Order;
 
 use super::message::{KeyId, Load, Millis, NO_KEY, Ticket};
+use crate::wire::codes;
 
-/// What a full queue does with a newcomer.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Overflow {
-    Reject,
-    DropLowest,
-    DropOldest,
+codes! {
+    /// What a full queue does with a newcomer.
+    pub enum Overflow {
+        Reject,
+        DropLowest,
+        DropOldest,
+    }
 }
 
-#[derive(Clone, Copy, PartialEq)]
+/// How a waiter joins.
+#[derive(Clone, Copy)]
+pub struct Entry {
+    pub rank: Rank,
+    pub load: Load,
+    /// The waiters of one batch count as one.
+    pub batch: Option<Ticket>,
+    /// It cannot be evicted.
+    pub pinned: bool,
+    /// `take_held` names it when its key holds it back.
+    pub watches_key: bool,
+}
+
+#[derive(Clone, Copy, Default)]
 pub struct Place {
     rank: Rank,
+    /// From 1. It is 0 for a ticket that is not in the queue.
     arrival: u64,
     key: KeyId,
     pinned: bool,
+    watches_key: bool,
+    is_of_batch: bool,
 }
 
 impl Place {
@@ -50,6 +69,9 @@ pub struct Queue {
     arrival_links: Links,
     arrivals: u64,
     len: u64,
+    /// By ticket: the batch of a waiter, and how many waiters a batch has.
+    batch_of: Vec<Ticket>,
+    waiters_of: Vec<u32>,
     order: Order,
     direction: Direction,
     /// A heavy waiter that slots are being gathered for. Newest first, every lighter newcomer would pass it.
@@ -73,11 +95,17 @@ impl Queue {
         self.keys.get(key).queued
     }
 
+    #[inline]
+    pub fn contains(&self, ticket: Ticket) -> bool {
+        self.places.get(ticket as usize).is_some_and(|place| place.arrival > 0)
+    }
+
     /// Joins the back of its priority.
     #[inline]
-    pub fn push(&mut self, ticket: Ticket, rank: Rank, load: Load, pinned: bool) {
+    pub fn push(&mut self, ticket: Ticket, Entry { rank, load, batch, pinned, watches_key }: Entry) {
         self.arrivals += 1;
-        let place = Place { rank, arrival: self.arrivals, key: load.key, pinned };
+        let place =
+            Place { rank, arrival: self.arrivals, key: load.key, pinned, watches_key, is_of_batch: batch.is_some() };
         put(&mut self.places, ticket, place);
         if place.key == NO_KEY {
             self.keyless.push(&mut self.links, place, ticket);
@@ -87,11 +115,21 @@ impl Queue {
         }
         self.arrival_links.push(&mut self.by_arrival, ticket);
         self.len += 1;
+        if let Some(batch) = batch {
+            let others = self.waiters_of.get(batch as usize).copied().unwrap_or(0);
+            put(&mut self.batch_of, ticket, batch);
+            put(&mut self.waiters_of, batch, others + 1);
+            self.len -= u64::from(others > 0);
+        }
     }
 
+    /// Does nothing if it is not in the queue.
     #[inline]
     pub fn remove(&mut self, ticket: Ticket) {
-        let place = self.places[ticket as usize];
+        if !self.contains(ticket) {
+            return;
+        }
+        let place = std::mem::take(&mut self.places[ticket as usize]);
         if place.key == NO_KEY {
             self.keyless.remove(&mut self.links, place, ticket);
         } else {
@@ -99,6 +137,11 @@ impl Queue {
             self.renew_offer(place.key);
         }
         self.arrival_links.remove(&mut self.by_arrival, ticket);
+        if place.is_of_batch {
+            let waiters = &mut self.waiters_of[self.batch_of[ticket as usize] as usize];
+            *waiters -= 1;
+            self.len += u64::from(*waiters > 0);
+        }
         self.len -= 1;
         self.gathering.take_if(|gathering| *gathering == ticket);
     }
@@ -120,6 +163,16 @@ impl Queue {
         }
     }
 
+    /// Whether its key has room for it.
+    pub fn fits_key(&self, load: Load) -> bool {
+        load.key == NO_KEY || self.keys.get(load.key).slots.fits(load.weight)
+    }
+
+    #[inline]
+    pub fn take_held(&mut self) -> Option<Ticket> {
+        self.keys.held.pop()
+    }
+
     pub fn oldest(&self) -> Option<Ticket> {
         self.by_arrival.oldest()
     }
@@ -129,12 +182,12 @@ impl Queue {
     pub fn next(&self) -> Option<Ticket> {
         let Self { direction, places, .. } = self;
         let next = direction.first(places, self.keyless.next(*direction, places), self.keys.next(*direction, places));
-        let keeps_turn = |ticket: &Ticket| {
+        let stays_first = |ticket: &Ticket| {
             let Place { rank, key, .. } = places[*ticket as usize];
             next.is_none_or(|next| places[next as usize].rank <= rank)
                 && (key == NO_KEY || self.keys.has_room_for(key, *ticket))
         };
-        self.gathering.filter(keeps_turn).or(next)
+        self.gathering.filter(stays_first).or(next)
     }
 
     #[inline]
@@ -152,7 +205,7 @@ impl Queue {
 
     /// The next waiter is about to start.
     #[inline]
-    pub fn take_turn(&mut self, ticket: Ticket) {
+    pub fn note_start(&mut self, ticket: Ticket) {
         if self.order == Order::AdaptiveLifo {
             let Place { key, pinned, .. } = self.places[ticket as usize];
             self.direction.batch_went_last = pinned;
@@ -195,15 +248,17 @@ impl Queue {
         if self.order == Order::AdaptiveLifo {
             self.keys.observe(key, self.now);
         }
-        self.keys.renew_offer(key, &self.places);
+        self.keys.renew_offer(key, &mut self.places);
     }
 }
 
 /// Stores `value` at `ticket`, growing the table if it must.
 #[inline]
-fn put<T: Copy>(table: &mut Vec<T>, ticket: Ticket, value: T) {
-    match table.get_mut(ticket as usize) {
-        Some(entry) => *entry = value,
-        None => table.resize(ticket as usize + 1, value),
+pub fn put<T: Default>(table: &mut Vec<T>, ticket: Ticket, value: T) {
+    if let Some(entry) = table.get_mut(ticket as usize) {
+        *entry = value;
+    } else {
+        table.resize_with(ticket as usize, T::default);
+        table.push(value);
     }
 }

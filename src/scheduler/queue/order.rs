@@ -7,15 +7,18 @@
 use super::Place;
 use super::list::List;
 use crate::scheduler::message::{Millis, Ticket};
+use crate::wire::codes;
 
 /// A backlog that clears sooner was only a burst.
 const BURST: Millis = 100.0;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Order {
-    #[default]
-    Fifo,
-    AdaptiveLifo,
+codes! {
+    #[derive(Default)]
+    pub enum Order {
+        #[default]
+        Fifo,
+        AdaptiveLifo,
+    }
 }
 
 /// How the whole queue, or one key, is served just now.
@@ -23,7 +26,7 @@ pub enum Order {
 pub struct Direction {
     backlog_since: Option<Millis>,
     pub newest_first: bool,
-    /// A batch rejoins after each start, so it is neither new nor old. Batches and other waiters take turns.
+    /// A batch rejoins after each start, so it is neither new nor old. Batches and other waiters alternate.
     pub batch_went_last: bool,
 }
 
@@ -44,8 +47,8 @@ impl Direction {
         let (Some(one), Some(other)) = (one, other) else { return one.or(other) };
         Some(std::cmp::max_by_key(one, other, |ticket| {
             let Place { rank, arrival, pinned, .. } = places[*ticket as usize];
-            let has_turn = self.newest_first && pinned != self.batch_went_last;
-            (rank, has_turn, if self.newest_first && !pinned { arrival } else { !arrival })
+            let is_due = self.newest_first && pinned != self.batch_went_last;
+            (rank, is_due, if self.newest_first && !pinned { arrival } else { !arrival })
         }))
     }
 }

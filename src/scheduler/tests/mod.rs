@@ -5,9 +5,13 @@ mod downstream;
 mod model;
 mod random;
 mod runs;
+mod steps;
 
-use super::message::{Decision, Millis, UNLIMITED};
-use super::{Order, Overflow, Scheduler, Settings};
+use super::Scheduler;
+use super::message::{Decision, Millis, NEVER, Settings, Terms};
+use super::queue::{Order, Overflow};
+
+const PLAIN: Terms = Terms { priority: 0.0, max_wait: NEVER, deadline: NEVER, weight: 1 };
 
 fn settings(concurrency: u64) -> Settings {
     Settings {
@@ -16,10 +20,8 @@ fn settings(concurrency: u64) -> Settings {
         overflow: Overflow::Reject,
         order: Order::Fifo,
         abort_grace: 1000.0,
-        key_concurrency: UNLIMITED,
-        key_max_queue: UNLIMITED,
+        per_key: None,
         retry_budget: None,
-        seed: 1,
         keeps_stats: true,
     }
 }

@@ -1,182 +1,382 @@
-//! Seeded command sequences, given to the scheduler and to the model, which must agree after every one.
+//! Random programs, played on the scheduler and on the model, which must agree after every step.
+//!
+//! The player does as the TypeScript side does, credit included. The model knows nothing of credit.
 
-use fastrand::Rng;
+use std::cell::Cell;
+use std::collections::BTreeMap;
 
-use super::model::{Event, Model};
-use super::{decisions_at, settings};
-use crate::scheduler::message::{Command, Decision, Load, NEVER, Reason, RunId, Sequel, Terms, Ticket};
-use crate::scheduler::rate::Rate;
-use crate::scheduler::{Order, Overflow, Scheduler, Settings};
-use crate::stats::Outcome;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
 
-struct Trial {
-    random: Rng,
+use super::decisions_at;
+use super::model::{Event, Model, Serial};
+use super::steps::{Setup, Step, Task, programs};
+use crate::scheduler::Scheduler;
+use crate::scheduler::message::{
+    Command, Credit, Decision, Millis, NEVER, NO_KEY, Reason, Remaining, RunId, Terms, Ticket,
+};
+use crate::scheduler::retry::Backoff;
+use crate::scheduler::sharing::Returns;
+use crate::scheduler::validity::Validator;
+use crate::stats::{Counter, Outcome};
+
+#[derive(Clone, Copy)]
+struct Run {
+    /// `None` while it is on credit.
+    id: Option<RunId>,
+    task: Task,
+    called_at: Millis,
+    awaits_retry: bool,
+}
+
+/// What a ticket was issued for.
+#[derive(Clone, Copy)]
+struct Issue {
+    task: Task,
+    /// The batch, for its feed.
+    owner: Ticket,
+    /// The starts that are still owed. A rejection settles them all.
+    owed: u32,
+}
+
+struct Player {
     scheduler: Scheduler,
+    validator: Validator,
     model: Model,
-    runs: Vec<(RunId, Ticket)>,
-    /// By ticket: the starts that are still owed. A rejection settles them all.
-    owed: Vec<u32>,
-    batches: Vec<Ticket>,
+    is_shared: bool,
+    issues: Vec<Issue>,
+    runs: BTreeMap<Serial, Run>,
+    started: Serial,
+    fulfilled: u64,
+    credit: Option<Credit>,
+    adopted: RunId,
+    starts_on_credit: u64,
+    /// What the shared limit has granted, and what has come back.
+    granted: Returns,
+    returned: Returns,
 }
 
-impl Trial {
-    fn new(seed: u64) -> Self {
-        let mut random = Rng::with_seed(seed);
-        let overflow = random.choice([Overflow::Reject, Overflow::DropLowest, Overflow::DropOldest]).unwrap();
-        let settings = Settings {
-            overflow,
-            order: random.choice([Order::Fifo, Order::AdaptiveLifo]).unwrap(),
-            max_queue: random.u64(0..12),
-            key_concurrency: random.u64(1..4),
-            key_max_queue: random.u64(0..8),
-            ..settings(random.u64(1..6))
+impl Player {
+    fn new(setup: &Setup) -> Self {
+        let mut player = Self {
+            scheduler: Scheduler::new(setup.settings, 1, 0.0),
+            validator: Validator::default(),
+            model: Model::new(setup),
+            is_shared: setup.is_shared,
+            issues: vec![],
+            runs: BTreeMap::new(),
+            started: 0,
+            fulfilled: 0,
+            credit: None,
+            adopted: 0,
+            starts_on_credit: 0,
+            granted: Returns::default(),
+            returned: Returns::default(),
         };
-        let (scheduler, model) = (Scheduler::new(settings, 0.0), Model::new(settings));
-        let mut trial = Self { random, scheduler, model, runs: vec![], owed: vec![], batches: vec![] };
-        if seed.is_multiple_of(3) {
-            trial.set_rate();
+        if setup.is_shared {
+            player.scheduler.share();
         }
-        trial
-    }
-
-    fn set_rate(&mut self) {
-        self.model.rate = Some(Rate { limit: self.random.u64(1..9), interval: 15.0 });
-        self.scheduler.handle(Command::SetRate(self.model.rate));
-    }
-
-    fn terms(&mut self) -> Terms {
-        let random = &mut self.random;
-        Terms {
-            priority: random.choice([0.0, 0.0, -0.0, 1.0, 2.5, -1.0, -7.0]).unwrap(),
-            max_wait: random.choice([NEVER, NEVER, NEVER, 0.0, 5.0, 40.0]).unwrap(),
-            deadline: self.model.now + random.choice([NEVER, NEVER, NEVER, NEVER, 0.0, 20.0, 90.0]).unwrap(),
-            kind: random.u8(0..3),
-            load: Load { weight: random.choice([1, 1, 1, 1, 2, 3, 7]).unwrap(), key: random.u32(0..4) },
+        player.send(Command::SetRate { rate: setup.rate });
+        // Keys are numbered densely.
+        for key in 1..4 {
+            let submit = Command::Submit { ticket: 0, terms: super::PLAIN, kind: 0, key };
+            player.validator.check(&player.scheduler, &submit).unwrap();
         }
+        player.flush();
+        player
     }
 
-    fn submit(&mut self) {
-        let (ticket, terms) = (self.owed.len() as Ticket, self.terms());
-        self.owed.push(1);
-        self.scheduler.handle(Command::Submit(ticket, terms));
-        self.model.submit(ticket, terms, 1, u64::MAX);
-    }
-
-    fn submit_batch(&mut self) {
-        let (ticket, terms) = (self.owed.len() as Ticket, self.terms());
-        let (count, limit) = (self.random.u32(1..9), self.random.u64(1..5));
-        self.owed.push(count);
-        self.batches.push(ticket);
-        self.scheduler.handle(Command::OpenBatch { ticket, terms, limit, probe: false });
-        self.scheduler.handle(Command::Supply { ticket, count, sequel: Sequel::Nothing, load: terms.load });
-        self.model.submit(ticket, terms, count, limit);
-    }
-
-    fn finish(&mut self) {
-        if !self.runs.is_empty() {
-            let (run, ticket) = self.runs.swap_remove(self.random.usize(..self.runs.len()));
-            self.scheduler.handle(Command::Finish(run, Outcome::Fulfilled));
-            self.model.finish(ticket);
-        }
-    }
-
-    fn advance(&mut self, span: f64) {
-        self.model.advance(self.model.now + span);
-        self.scheduler.handle(Command::Clock(self.model.now));
-    }
-
-    fn set_paused(&mut self, paused: bool) {
-        self.model.paused = paused;
-        self.scheduler.handle(if paused { Command::Pause } else { Command::Resume });
-    }
-
-    fn step(&mut self) {
-        match self.random.u32(0..100) {
-            0..36 => self.submit(),
-            36..42 => self.submit_batch(),
-            42..74 => self.finish(),
-            74..86 => {
-                let span = f64::from(self.random.u32(0..12) * self.random.choice([1, 1, 1, 10]).unwrap());
-                self.advance(span);
+    fn play(&mut self, step: Step) {
+        match step {
+            Step::Submit(task) => self.submit(task),
+            // With claims for several items, a batch is beyond the model. The fuzzer and the soak have it.
+            Step::Batch { task, count, limit } if !self.is_shared => self.submit_batch(task, count, limit),
+            Step::Finish { pick } => self.called(pick).into_iter().for_each(|serial| self.finish(serial)),
+            Step::Retry { pick, pause } => self.called(pick).into_iter().for_each(|serial| self.retry(serial, pause)),
+            Step::Cancel { pick } => self.cancel((self.issues.len() as Ticket).saturating_sub(pick)),
+            Step::Advance(span) => self.advance(self.model.now + span),
+            Step::Grant(weight) if self.is_shared => self.grant(weight),
+            Step::DenySingleTries if self.is_shared => {
+                self.scheduler.deny_single_tries(u64::MAX);
+                self.model.deny_single_tries();
             }
-            86 if self.model.rate.is_some() => self.set_rate(),
-            86..91 => {
-                let ticket = (self.owed.len() as Ticket).saturating_sub(self.random.u32(0..10));
-                if self.owed.get(ticket as usize).is_some_and(|owed| *owed > 0) {
-                    self.scheduler.handle(Command::Cancel(ticket));
-                    self.model.reject(ticket, Reason::Cancelled);
+            Step::SetRate(rate) => self.set(Command::SetRate { rate: Some(rate) }, |model| model.rate = Some(rate)),
+            Step::SetPaused(paused) => {
+                self.set(if paused { Command::Pause } else { Command::Resume }, |model| model.paused = paused)
+            }
+            Step::SetConcurrency(concurrency) => {
+                self.set(Command::SetConcurrency { concurrency }, |model| model.settings.concurrency = concurrency);
+            }
+            Step::SetMaxQueue(max_queue) => {
+                self.set(Command::SetMaxQueue { max_queue }, |model| model.settings.max_queue = max_queue)
+            }
+            Step::Clear => self.set(Command::Clear, Model::clear),
+            _ => {}
+        }
+        if self.credit.is_none() {
+            self.flush();
+        }
+        assert_eq!(self.model.events, [], "the model acted while the scheduler slept");
+    }
+
+    fn submit(&mut self, task: Task) {
+        let task = self.dated(task);
+        let is_covered =
+            |credit: &&mut Credit| credit.slots.min(credit.starts) > 0 && task.terms.weight == 1 && task.key == NO_KEY;
+        if let Some(credit) = self.credit.as_mut().filter(is_covered).filter(|_| task.terms.deadline > self.model.now) {
+            (credit.slots, credit.starts) = (credit.slots - 1, credit.starts - 1);
+            self.model.submit(Ticket::MAX, task, 1, u64::MAX);
+            assert_eq!(std::mem::take(&mut self.model.events), [Event::Start(Ticket::MAX)], "the credit was too large");
+            self.starts_on_credit += 1;
+            return self.begin(None, task);
+        }
+        let ticket = self.issue(task, None, 1);
+        self.send(Command::Submit { ticket, terms: task.terms, kind: 0, key: task.key });
+        self.model.submit(ticket, task, 1, u64::MAX);
+    }
+
+    fn submit_batch(&mut self, task: Task, count: u32, limit: u64) {
+        let task = self.dated(task);
+        let batch = self.issue(task, None, count);
+        let (ticket, Task { terms, key, .. }) = (self.issue(task, Some(batch), 0), task);
+        self.send(Command::OpenBatch { ticket: batch, terms, kind: 0, limit, probe: false, has_started: false });
+        self.send(Command::Feed {
+            ticket,
+            batch,
+            count,
+            weight: terms.weight,
+            key,
+            remaining: Remaining::Nothing,
+            looks_past: false,
+        });
+        self.model.submit(batch, task, count, limit);
+    }
+
+    fn finish(&mut self, serial: Serial) {
+        if let (Run { id: None, called_at, .. }, Some(credit)) = (self.runs[&serial], &mut self.credit) {
+            credit.slots += 1;
+            let (submitted_at, started_at, ended_at) = (called_at, called_at, self.model.now);
+            self.write(Command::Ran {
+                kind: 0,
+                outcome: Outcome::Fulfilled,
+                submitted_at,
+                started_at,
+                called_at,
+                ended_at,
+            });
+        } else {
+            let run = self.id_of(serial);
+            self.send(Command::Finish { run, outcome: Outcome::Fulfilled });
+        }
+        self.runs.remove(&serial);
+        self.fulfilled += 1;
+        self.model.finish(serial);
+    }
+
+    fn retry(&mut self, serial: Serial, pause: Millis) {
+        let (run, backoff) =
+            (self.id_of(serial), Backoff { delay: pause, factor: 1.0, max_delay: NEVER, jitter: false });
+        self.runs.get_mut(&serial).unwrap().awaits_retry = true;
+        self.send(Command::Retry { run, attempt: 1, backoff, after: None });
+        self.model.retry(serial, pause);
+    }
+
+    fn cancel(&mut self, ticket: Ticket) {
+        if self.issues.get(ticket as usize).is_some_and(|issue| issue.owed > 0) {
+            self.set(Command::Cancel { ticket }, |model| model.reject(ticket, Reason::Cancelled));
+        }
+    }
+
+    /// The scheduler hears of the time only if it has asked to, or a task on credit runs out of it.
+    fn advance(&mut self, now: Millis) {
+        let limit = |run: &Run| run.task.terms.deadline.min(run.called_at + run.task.timeout);
+        let on_credit = self.runs.values().filter(|run| run.id.is_none());
+        let rings = on_credit.map(limit).fold(self.scheduler.next_deadline().0, f64::min) <= now;
+        self.model.advance(now);
+        if rings || self.credit.is_none_or(|credit| credit.slots.min(credit.starts) == 0) {
+            self.send(Command::Clock { now });
+        } else {
+            self.model.fire();
+        }
+    }
+
+    fn grant(&mut self, weight: Option<u64>) {
+        let demand = self.scheduler.take_demand(8);
+        self.returned += demand.returns;
+        assert_eq!(demand.wants.front().copied(), self.model.want());
+        if let Some(weight) = weight.or(self.model.want()) {
+            self.granted += Returns::unused(weight);
+            self.scheduler.grant(weight);
+            self.model.grant(weight);
+        }
+    }
+
+    fn set(&mut self, command: Command, change: impl FnOnce(&mut Model)) {
+        self.send(command);
+        change(&mut self.model);
+    }
+
+    fn send(&mut self, command: Command) {
+        self.end_credit();
+        self.write(command);
+    }
+
+    fn write(&mut self, command: Command) {
+        self.validator.check(&self.scheduler, &command).unwrap();
+        self.scheduler.handle(command);
+    }
+
+    fn end_credit(&mut self) {
+        if self.credit.take().is_none() {
+            return;
+        }
+        for (serial, Run { task, called_at: at, .. }) in
+            self.runs.clone().into_iter().filter(|(_, run)| run.id.is_none())
+        {
+            let run = 2 * self.adopted + 1;
+            self.adopted += 1;
+            self.runs.get_mut(&serial).unwrap().id = Some(run);
+            self.write(Command::Adopt {
+                run,
+                batch: None,
+                kind: 0,
+                deadline: task.terms.deadline,
+                submitted_at: at,
+                started_at: at,
+            });
+            self.write(Command::Called { run, at, times_out_at: at + task.timeout });
+        }
+        self.write(Command::Clock { now: self.model.now });
+    }
+
+    /// Until neither side has more to say.
+    fn flush(&mut self) {
+        loop {
+            self.model.dispatch();
+            self.model.fire();
+            let decisions = decisions_at(&mut self.scheduler, self.model.now);
+            let events: Vec<_> = decisions.iter().filter_map(|decision| self.hear(*decision)).collect();
+            assert_eq!(in_order(events.clone()), in_order(std::mem::take(&mut self.model.events)));
+            let counts = (self.scheduler.running(), self.scheduler.queued());
+            assert_eq!(counts, (self.model.running(), self.model.queued()));
+            let over = |event: &Event| {
+                if let Event::GiveUp(serial) | Event::Interrupt(serial, _) = *event { Some(serial) } else { None }
+            };
+            match events.iter().filter_map(over).collect::<Vec<_>>()[..] {
+                [] if decisions.is_empty() => break,
+                [] => {}
+                // A timed-out attempt heeds its signal, and some are tried again.
+                [serial] if serial % 2 == 0 && events.contains(&Event::Interrupt(serial, Reason::TaskTimeout)) => {
+                    let run = self.id_of(serial);
+                    self.send(Command::Settled { run });
+                    self.retry(serial, 3.0);
                 }
+                ref serials => serials.iter().for_each(|serial| self.finish(*serial)),
             }
-            91..95 => {
-                let paused = self.random.u32(0..4) == 0;
-                self.set_paused(paused);
+        }
+        self.credit = Some(self.scheduler.credit()).filter(|_| !self.is_shared);
+    }
+
+    fn hear(&mut self, decision: Decision) -> Option<Event> {
+        let serial = |id| *self.runs.iter().find(|(_, run)| run.id == Some(id)).unwrap().0;
+        Some(match decision {
+            Decision::Start { ticket, run, .. } => {
+                let Issue { task, owner, .. } = self.issues[ticket as usize];
+                self.begin(Some(run), task);
+                self.issues[owner as usize].owed -= 1;
+                if owner != ticket && self.issues[owner as usize].owed == 0 {
+                    self.send(Command::EndBatch { batch: owner });
+                }
+                Event::Start(owner)
             }
-            95..97 => {
-                self.model.settings.concurrency = self.random.u64(1..6);
-                self.scheduler.handle(Command::SetConcurrency(self.model.settings.concurrency));
+            Decision::Reject { ticket, rejection } => {
+                assert_ne!(std::mem::take(&mut self.issues[ticket as usize].owed), 0, "it ended twice");
+                Event::Reject(ticket, rejection.reason)
             }
-            97..99 => {
-                self.model.settings.max_queue = self.random.u64(0..12);
-                self.scheduler.handle(Command::SetMaxQueue(self.model.settings.max_queue));
+            Decision::Attempt { run } => {
+                let serial = serial(run);
+                self.call(serial, Some(run), self.runs[&serial].task);
+                Event::Attempt(serial)
             }
-            _ => {
-                self.scheduler.handle(Command::Clear);
-                self.model.clear();
-            }
+            Decision::GiveUp { run } => Event::GiveUp(serial(run)),
+            Decision::Interrupt { run, reason } => Event::Interrupt(serial(run), reason),
+            _ => return None,
+        })
+    }
+
+    fn begin(&mut self, id: Option<RunId>, task: Task) {
+        self.started += 1;
+        self.call(self.started - 1, id, task);
+    }
+
+    fn call(&mut self, serial: Serial, id: Option<RunId>, task: Task) {
+        let at = self.model.now;
+        self.runs.insert(serial, Run { id, task, called_at: at, awaits_retry: false });
+        if let Some(run) = id {
+            self.send(Command::Called { run, at, times_out_at: at + task.timeout });
         }
     }
 
-    fn compare(&mut self, seed: u64) {
-        self.model.dispatch();
-        let mut events = vec![];
-        for decision in decisions_at(&mut self.scheduler, self.model.now) {
-            match decision {
-                Decision::Start(ticket, run) => {
-                    self.scheduler.handle(Command::Called { run, at: self.model.now, times_out_at: NEVER });
-                    self.runs.push((run, ticket));
-                    self.owed[ticket as usize] -= 1;
-                    if self.owed[ticket as usize] == 0 && self.batches.contains(&ticket) {
-                        self.scheduler.handle(Command::EndBatch(ticket));
-                    }
-                    events.push(Event::Start(ticket));
-                }
-                Decision::Reject(ticket, rejection) => {
-                    assert_ne!(std::mem::take(&mut self.owed[ticket as usize]), 0, "seed {seed}: ended twice");
-                    events.push(Event::Reject(ticket, rejection.reason));
-                }
-                Decision::Retire(ticket) => self.batches.retain(|batch| *batch != ticket),
-                _ => {}
+    fn called(&self, pick: usize) -> Option<Serial> {
+        let called: Vec<_> = self.runs.iter().filter(|(_, run)| !run.awaits_retry).map(|(serial, _)| *serial).collect();
+        called.get(pick.checked_rem(called.len())?).copied()
+    }
+
+    fn id_of(&mut self, serial: Serial) -> RunId {
+        self.end_credit();
+        self.runs[&serial].id.unwrap()
+    }
+
+    fn dated(&self, task: Task) -> Task {
+        Task { terms: Terms { deadline: self.model.now + task.terms.deadline, ..task.terms }, ..task }
+    }
+
+    fn issue(&mut self, task: Task, owner: Option<Ticket>, owed: u32) -> Ticket {
+        let ticket = self.issues.len() as Ticket;
+        self.issues.push(Issue { task, owner: owner.unwrap_or(ticket), owed });
+        ticket
+    }
+
+    fn drain(&mut self) {
+        self.play(Step::SetPaused(false));
+        for _ in 0..10_000 {
+            if self.model.running() + self.model.queued() == 0 {
+                break;
             }
+            [Step::Finish { pick: 0 }, Step::Grant(None), Step::Advance(3.0)]
+                .into_iter()
+                .for_each(|step| self.play(step));
         }
-        assert_eq!(in_order(events), in_order(std::mem::take(&mut self.model.events)), "seed {seed}");
-        let counts = (self.scheduler.running(), self.scheduler.queued());
-        assert_eq!(counts, (self.model.running(), self.model.queued()), "seed {seed}");
+        self.play(Step::Grant(None));
+        assert!(self.issues.iter().all(|issue| issue.owed == 0), "a task never ended");
+        assert_eq!((self.scheduler.is_vacant(), self.scheduler.next_deadline().0), (true, NEVER));
+        let Returns { weight, started, unstarted } = self.returned;
+        assert_eq!((weight, started + unstarted), (self.granted.weight, self.granted.unstarted), "a permit was lost");
+        let totals = self.scheduler.stats().unwrap().report(self.model.now).0.totals;
+        assert_eq!(totals[Counter::Fulfilled as usize], self.fulfilled);
     }
 }
 
-/// The order of starts matters. That of rejections at one instant does not.
+/// The order of calls matters. That of endings at one instant does not.
 fn in_order(mut events: Vec<Event>) -> Vec<Event> {
-    events.sort_by_key(|event| if let Event::Reject(ticket, _) = event { Some(*ticket) } else { None });
+    events.sort_by_key(|event| match *event {
+        Event::Start(_) | Event::Attempt(_) => (0, 0),
+        Event::Reject(ticket, _) => (1, ticket as usize),
+        Event::GiveUp(serial) | Event::Interrupt(serial, _) => (2, serial),
+    });
     events
 }
 
 #[test]
 fn the_scheduler_agrees_with_the_model() {
-    for seed in 0..2500 {
-        let mut trial = Trial::new(seed);
-        for _ in 0..300 {
-            trial.step();
-            trial.compare(seed);
-        }
-        trial.set_paused(false);
-        trial.compare(seed);
-        while trial.model.running() + trial.model.queued() > 0 {
-            trial.finish();
-            trial.compare(seed);
-            trial.advance(3.0);
-            trial.compare(seed);
-        }
-        assert!(trial.owed.iter().all(|owed| *owed == 0), "seed {seed}: a task never ended");
-        assert_eq!((trial.batches.len(), trial.scheduler.next_deadline()), (0, NEVER), "seed {seed}");
-    }
+    let config = Config { cases: 4000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
+    let starts_on_credit = Cell::new(0);
+    let result = TestRunner::new(config).run(&programs(), |(setup, steps)| {
+        let mut player = Player::new(&setup);
+        steps.into_iter().for_each(|step| player.play(step));
+        player.drain();
+        starts_on_credit.set(starts_on_credit.get() + player.starts_on_credit);
+        Ok(())
+    });
+    result.unwrap_or_else(|error| panic!("{error}"));
+    assert!(starts_on_credit.get() > 5000, "only {} starts were on credit", starts_on_credit.get());
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use redis::aio::MultiplexedConnection;
 use redis::{ErrorKind, RedisResult, Script};
 
+use crate::scheduler::limits::Rate;
 use crate::scheduler::message::UNLIMITED;
-use crate::scheduler::rate::Rate;
 use crate::shared::counter::millis;
 use crate::shared::{Limits, Totals};
 

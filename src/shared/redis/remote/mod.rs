@@ -21,7 +21,7 @@ use self::share::Share;
 use self::stock::Stock;
 use self::told::{LAZILY, Told};
 use super::{Departure, Timing};
-use crate::scheduler::gate::Returns;
+use crate::scheduler::sharing::Returns;
 use crate::shared::accounts::Accounts;
 use crate::shared::counter::Counter;
 use crate::shared::mailboxes::MemberId;

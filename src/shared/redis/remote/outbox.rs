@@ -1,6 +1,6 @@
 //! What a call must carry once, since no later report repeats it: requests, and the starts that were made.
 
-use crate::scheduler::rate::Rate;
+use crate::scheduler::limits::Rate;
 use crate::shared::Request;
 use crate::shared::mailboxes::MemberId;
 

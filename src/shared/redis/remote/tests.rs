@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::Remote;
-use crate::scheduler::gate::Returns;
+use crate::scheduler::sharing::Returns;
 use crate::shared::redis::Timing;
 use crate::shared::redis::script::{Answer, Granted, News};
 use crate::shared::tests::{Rig, demand, finished};

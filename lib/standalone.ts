@@ -1,17 +1,17 @@
 // Each function here is the Pool method of the same meaning, on a private pool of `limit` slots.
-import type { Work } from './batch/batch.js';
 import { map, mapSettled } from './batch/map.js';
-import { callTask, checkTasks, type Form, parseWork } from './batch/work.js';
-import { Driver } from './core/driver.js';
-import { ALONE_MAP_OPTIONS, ALONE_SETTLED_OPTIONS } from './options/batch.js';
-import { rejected } from './options/check.js';
-import { privateSettings } from './options/pool.js';
+import { callTask, checkTasks, type Form, parseWork, type Work } from './batch/work.js';
+import type { Driver } from './core/driver.js';
+import { takePrivatePool } from './core/private-pools.js';
+import { STANDALONE_MAP_OPTIONS, STANDALONE_SETTLED_OPTIONS } from './options/batch.js';
+import { checkLimit, rejected } from './options/check.js';
+import { NO_TERMS } from './options/terms.js';
 import type { Alone, BatchOptions, MapOptions, Mapper, Results, SettledResults, Source, Task } from './types.js';
 
-const MAP: Form = { options: ALONE_MAP_OPTIONS, allowAsync: true };
-const SETTLED: Form = { options: ALONE_SETTLED_OPTIONS, allowAsync: false };
+const MAP: Form = { options: STANDALONE_MAP_OPTIONS, allowAsync: true };
+const SETTLED: Form = { options: STANDALONE_SETTLED_OPTIONS, allowAsync: false };
 
-function runAlone<I, T>(
+function runStandalone<I, T>(
   collect: (driver: Driver, work: Work<I>) => Promise<T>,
   form: Form,
   items: Source<I>,
@@ -20,9 +20,9 @@ function runAlone<I, T>(
   options: MapOptions<I> | undefined,
 ): Promise<T> {
   try {
-    const settings = privateSettings(limit);
-    const work = parseWork(form, settings.defaults, items, mapper, options);
-    return collect(Driver.private(settings), work);
+    checkLimit('limit', limit, 1);
+    const work = parseWork(form, NO_TERMS, items, mapper, options);
+    return collect(takePrivatePool(limit), work);
   } catch (error) {
     return rejected(error);
   }
@@ -35,7 +35,7 @@ export function mapLimit<I, R>(
   mapper: Mapper<I, R>,
   options?: Alone<MapOptions<I>>,
 ): Promise<Awaited<R>[]> {
-  return runAlone(map<I, Awaited<R>>, MAP, items, limit, mapper, options);
+  return runStandalone(map<I, Awaited<R>>, MAP, items, limit, mapper, options);
 }
 
 /** `mapLimit` with one settled entry for each item, whatever fails. */
@@ -45,7 +45,7 @@ export function mapLimitSettled<I, R>(
   mapper: Mapper<I, R>,
   options?: Alone<BatchOptions<I>>,
 ): Promise<PromiseSettledResult<Awaited<R>>[]> {
-  return runAlone(mapSettled<I, Awaited<R>>, SETTLED, items, limit, mapper, options);
+  return runStandalone(mapSettled<I, Awaited<R>>, SETTLED, items, limit, mapper, options);
 }
 
 /** `mapLimit` over task functions, keeping each one's type. */

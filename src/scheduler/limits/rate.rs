@@ -5,12 +5,15 @@
 
 use std::collections::VecDeque;
 
-use super::message::{Millis, NEVER};
+use super::{Limit, Need, Room};
+use crate::scheduler::message::{Millis, NEVER, UNLIMITED};
+use crate::wire::records;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Rate {
-    pub limit: u64,
-    pub interval: Millis,
+records! {
+    pub struct Rate {
+        pub limit: u64,
+        pub interval: Millis,
+    }
 }
 
 #[derive(Default)]
@@ -21,18 +24,9 @@ pub struct Window {
 }
 
 impl Window {
-    /// Forgets the starts that have left the window. The other methods answer as of the latest call.
-    #[inline]
-    pub fn advance(&mut self, now: Millis) {
-        let interval = self.rate.map_or(0.0, |rate| rate.interval);
-        while self.starts.front().is_some_and(|start| start + interval <= now) {
-            self.starts.pop_front();
-        }
-    }
-
     #[inline]
     pub fn available(&self) -> u64 {
-        self.rate.map_or(u64::MAX, |rate| rate.limit.saturating_sub(self.starts.len() as u64 + self.reserved))
+        self.rate.map_or(UNLIMITED, |rate| rate.limit.saturating_sub(self.starts.len() as u64 + self.reserved))
     }
 
     /// When an exhausted window allows the next start. `NEVER` if it is not exhausted, or all of it is reserved.
@@ -53,22 +47,47 @@ impl Window {
         self.reserved
     }
 
-    /// Time alone will allow no start.
-    pub fn is_all_reserved(&self) -> bool {
-        self.rate.is_some_and(|rate| self.reserved >= rate.limit)
+    /// Starts that ran on credit are reported as they end, and so out of order.
+    pub fn log(&mut self, at: Millis) {
+        if self.rate.is_some() {
+            let later = self.starts.iter().rev().take_while(|start| **start > at).count();
+            self.starts.insert(self.starts.len() - later, at);
+        }
+    }
+}
+
+impl Limit for Window {
+    #[inline]
+    fn blocks_until(&self, _: Need) -> Option<Millis> {
+        (self.available() == 0).then(|| self.opens_at())
     }
 
-    pub fn reserve(&mut self) {
+    fn room(&self) -> Room {
+        Room { starts: self.available(), ..Room::ANY }
+    }
+
+    #[inline]
+    fn advance(&mut self, now: Millis) {
+        let interval = self.rate.map_or(0.0, |rate| rate.interval);
+        while self.starts.front().is_some_and(|start| start + interval <= now) {
+            self.starts.pop_front();
+        }
+    }
+
+    fn counts_calls(&self) -> bool {
+        self.rate.is_some() || self.reserved > 0
+    }
+
+    fn reserve(&mut self, _: Need) {
         self.reserved += 1;
     }
 
-    pub fn unreserve(&mut self, count: u64) {
-        self.reserved -= count;
+    fn confirm(&mut self, at: Millis) {
+        self.reserved -= 1;
+        self.log(at);
     }
 
-    pub fn log(&mut self, now: Millis) {
-        if self.rate.is_some() {
-            self.starts.push_back(now);
-        }
+    fn cancel(&mut self) {
+        self.reserved -= 1;
     }
 }

@@ -4,7 +4,7 @@ import type { Connection } from '../binding.js';
 /** The garbage collector hears of pools this many at a time, since telling it costs a crossing. */
 const REPORT_STEP = 256;
 
-export class Census {
+export class PoolIds {
   readonly #connection: Connection;
   readonly #freeIds: number[] = [];
   #issued = 0;

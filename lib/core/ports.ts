@@ -1,0 +1,34 @@
+// What the core needs of the parts that are built on it, so that it imports none of them.
+import type { Terms } from '../options/terms.js';
+import type { Outcome } from '../protocol.js';
+import type { Driver } from './driver.js';
+import type { Run } from './run.js';
+
+/** A pool's events. */
+export interface Observer {
+  readonly wantsRecords: boolean;
+  /** Returns the function that announces it. */
+  recordRun(run: Run, terms: Terms, outcome: Outcome, error: unknown): () => void;
+  /** A task has ended that never had a slot. */
+  turnedAway(terms: Terms, key: string | undefined, outcome: Outcome, error: unknown, submittedAt?: number): void;
+  retry(terms: Terms, attempt: number, delay: number, error: unknown): void;
+  /** The limit may have moved. */
+  concurrency(reason: string): void;
+}
+
+/** This thread's handle on a shared limit. */
+export interface SharedHandle {
+  attach(pool: Driver): void;
+  /** Whether it has work or a flush ahead of it. */
+  noteBusy(pool: Driver, busy: boolean): void;
+  /** Whether it awaits a permit. */
+  noteWaiting(pool: Driver, waiting: boolean): void;
+}
+
+/** Whoever waits on the pool as a whole. */
+export interface Watcher {
+  /** Called after each flush. Returns whether anyone still waits. */
+  check(): boolean;
+  /** When to check again, even if nothing else happens. */
+  readonly checkAt: number;
+}

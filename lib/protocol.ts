@@ -1,0 +1,401 @@
+// Generated from src/scheduler/message.rs and src/binding/buffer.rs, where it is explained, by `npm run protocol`.
+
+export const enum Layout { Status = 14, Commands = 29, Decisions = 4125 }
+
+export const LONGEST_FEED = 4096;
+
+export const memory = new Float64Array(10269);
+
+export interface Sink {
+  /** Returns where to write. */
+  reserve(length: number): number;
+}
+
+export interface Backoff { delay: number, factor: number, maxDelay: number, jitter: boolean }
+
+export interface Bounds { min: number, max: number, epoch: number }
+
+export interface BudgetSettings { ratio: number, minPerSecond: number }
+
+export const enum Cause { Headroom, Latency, Overload, Probe }
+
+export interface KeySettings { concurrency: number, maxQueue: number }
+
+export const enum Mode { Apply, Inspect, Poll, Free }
+
+export const enum Order { Fifo, AdaptiveLifo }
+
+export const enum Outcome { Fulfilled, Failed, TimedOut, Refused, Evicted, Expired, Cancelled }
+
+export const enum Overflow { Reject, DropLowest, DropOldest }
+
+export interface Rate { limit: number, interval: number }
+
+export const enum Reason { QueueFull, Evicted, QueueTimeout, Cleared, Closed, TaskTimeout, Deadline, Cancelled, KeyQueueFull, LeaseLost }
+
+export interface Rejection { reason: Reason, outcome: Outcome, retryAfterMs: number, submittedAt: number }
+
+export const enum Remaining { Ready, Later, Nothing }
+
+export interface Settings { concurrency: number, maxQueue: number, overflow: Overflow, order: Order, perKey: KeySettings | undefined, retryBudget: BudgetSettings | undefined, abortGrace: number, keepsStats: boolean }
+
+export interface Terms { priority: number, maxWait: number, deadline: number, weight: number }
+
+export function setRequest(pool: number, mode: Mode, now: number, end: number): void {
+    memory[0] = pool;
+    memory[1] = mode;
+    memory[2] = now;
+    memory[3] = end;
+}
+
+export const credit = {
+  get slots(): number {
+    return memory[4]!;
+  },
+  get starts(): number {
+    return memory[5]!;
+  },
+  get running(): number {
+    return memory[6]! | 0;
+  },
+  get concurrency(): number {
+    return memory[7]!;
+  },
+  get reportsCalls(): boolean {
+    return memory[8]! === 1;
+  },
+};
+
+export const page = {
+  get end(): number {
+    return memory[9]! | 0;
+  },
+  get hasMore(): boolean {
+    return memory[10]! === 1;
+  },
+  get nextDeadline(): number {
+    return memory[11]!;
+  },
+  get isAwaited(): boolean {
+    return memory[12]! === 1;
+  },
+  get awaitsPermits(): boolean {
+    return memory[13]! === 1;
+  },
+};
+
+export const status = {
+  get running(): number {
+    return memory[14]!;
+  },
+  get queued(): number {
+    return memory[15]!;
+  },
+  get concurrency(): number {
+    return memory[16]!;
+  },
+  get isPaused(): boolean {
+    return memory[17]! === 1;
+  },
+  get isClosed(): boolean {
+    return memory[18]! === 1;
+  },
+  get freeSlots(): number {
+    return memory[19]!;
+  },
+  get freePlaces(): number {
+    return memory[20]!;
+  },
+  get opensAt(): number {
+    return memory[21]!;
+  },
+  get cleared(): number {
+    return memory[22]!;
+  },
+  get hasDecisions(): boolean {
+    return memory[23]! === 1;
+  },
+  get refusal(): Rejection | undefined {
+    return memory[24]! === 1 ? { reason: memory[25]! | 0, outcome: memory[26]! | 0, retryAfterMs: memory[27]!, submittedAt: memory[28]! } : undefined;
+  },
+};
+
+export class Commands {
+  declare private readonly sink: Sink;
+
+  constructor(sink: Sink) {
+    this.sink = sink;
+  }
+
+  open(settings: Settings, seed: number, now: number): void {
+    const offset = this.sink.reserve(15);
+    memory[offset + 0] = 0;
+    memory[offset + 1] = settings.concurrency;
+    memory[offset + 2] = settings.maxQueue;
+    memory[offset + 3] = settings.overflow;
+    memory[offset + 4] = settings.order;
+    memory[offset + 5] = settings.perKey === undefined ? 0 : 1;
+    memory[offset + 6] = settings.perKey?.concurrency ?? 0;
+    memory[offset + 7] = settings.perKey?.maxQueue ?? 0;
+    memory[offset + 8] = settings.retryBudget === undefined ? 0 : 1;
+    memory[offset + 9] = settings.retryBudget?.ratio ?? 0;
+    memory[offset + 10] = settings.retryBudget?.minPerSecond ?? 0;
+    memory[offset + 11] = settings.abortGrace;
+    memory[offset + 12] = settings.keepsStats ? 1 : 0;
+    memory[offset + 13] = seed;
+    memory[offset + 14] = now;
+  }
+
+  clock(now: number): void {
+    const offset = this.sink.reserve(2);
+    memory[offset + 0] = 1;
+    memory[offset + 1] = now;
+  }
+
+  submit(ticket: number, terms: Terms, kind: number, key: number): void {
+    const offset = this.sink.reserve(8);
+    memory[offset + 0] = 2;
+    memory[offset + 1] = ticket;
+    memory[offset + 2] = terms.priority;
+    memory[offset + 3] = terms.maxWait;
+    memory[offset + 4] = terms.deadline;
+    memory[offset + 5] = terms.weight;
+    memory[offset + 6] = kind;
+    memory[offset + 7] = key;
+  }
+
+  cancel(ticket: number): void {
+    const offset = this.sink.reserve(2);
+    memory[offset + 0] = 3;
+    memory[offset + 1] = ticket;
+  }
+
+  openBatch(ticket: number, terms: Terms, kind: number, limit: number, probe: boolean, hasStarted: boolean): void {
+    const offset = this.sink.reserve(10);
+    memory[offset + 0] = 4;
+    memory[offset + 1] = ticket;
+    memory[offset + 2] = terms.priority;
+    memory[offset + 3] = terms.maxWait;
+    memory[offset + 4] = terms.deadline;
+    memory[offset + 5] = terms.weight;
+    memory[offset + 6] = kind;
+    memory[offset + 7] = limit;
+    memory[offset + 8] = probe ? 1 : 0;
+    memory[offset + 9] = hasStarted ? 1 : 0;
+  }
+
+  feed(ticket: number, batch: number, count: number, weight: number, key: number, remaining: Remaining, looksPast: boolean): void {
+    const offset = this.sink.reserve(8);
+    memory[offset + 0] = 5;
+    memory[offset + 1] = ticket;
+    memory[offset + 2] = batch;
+    memory[offset + 3] = count;
+    memory[offset + 4] = weight;
+    memory[offset + 5] = key;
+    memory[offset + 6] = remaining;
+    memory[offset + 7] = looksPast ? 1 : 0;
+  }
+
+  refilled(batch: number): void {
+    const offset = this.sink.reserve(2);
+    memory[offset + 0] = 6;
+    memory[offset + 1] = batch;
+  }
+
+  endBatch(batch: number): void {
+    const offset = this.sink.reserve(2);
+    memory[offset + 0] = 7;
+    memory[offset + 1] = batch;
+  }
+
+  ran(kind: number, outcome: Outcome, submittedAt: number, startedAt: number, calledAt: number, endedAt: number): void {
+    const offset = this.sink.reserve(7);
+    memory[offset + 0] = 8;
+    memory[offset + 1] = kind;
+    memory[offset + 2] = outcome;
+    memory[offset + 3] = submittedAt;
+    memory[offset + 4] = startedAt;
+    memory[offset + 5] = calledAt;
+    memory[offset + 6] = endedAt;
+  }
+
+  adopt(run: number, batch: number | undefined, kind: number, deadline: number, submittedAt: number, startedAt: number): void {
+    const offset = this.sink.reserve(8);
+    memory[offset + 0] = 9;
+    memory[offset + 1] = run;
+    memory[offset + 2] = batch === undefined ? 0 : 1;
+    memory[offset + 3] = batch ?? 0;
+    memory[offset + 4] = kind;
+    memory[offset + 5] = deadline;
+    memory[offset + 6] = submittedAt;
+    memory[offset + 7] = startedAt;
+  }
+
+  called(run: number, at: number, timesOutAt: number): void {
+    const offset = this.sink.reserve(4);
+    memory[offset + 0] = 10;
+    memory[offset + 1] = run;
+    memory[offset + 2] = at;
+    memory[offset + 3] = timesOutAt;
+  }
+
+  finish(run: number, outcome: Outcome): void {
+    const offset = this.sink.reserve(3);
+    memory[offset + 0] = 11;
+    memory[offset + 1] = run;
+    memory[offset + 2] = outcome;
+  }
+
+  skip(run: number, outcome: Outcome | undefined): void {
+    const offset = this.sink.reserve(4);
+    memory[offset + 0] = 12;
+    memory[offset + 1] = run;
+    memory[offset + 2] = outcome === undefined ? 0 : 1;
+    memory[offset + 3] = outcome ?? 0;
+  }
+
+  detach(run: number, outcome: Outcome): void {
+    const offset = this.sink.reserve(3);
+    memory[offset + 0] = 13;
+    memory[offset + 1] = run;
+    memory[offset + 2] = outcome;
+  }
+
+  count(kind: number, outcome: Outcome): void {
+    const offset = this.sink.reserve(3);
+    memory[offset + 0] = 14;
+    memory[offset + 1] = kind;
+    memory[offset + 2] = outcome;
+  }
+
+  retry(run: number, attempt: number, backoff: Backoff, after: number | undefined): void {
+    const offset = this.sink.reserve(9);
+    memory[offset + 0] = 15;
+    memory[offset + 1] = run;
+    memory[offset + 2] = attempt;
+    memory[offset + 3] = backoff.delay;
+    memory[offset + 4] = backoff.factor;
+    memory[offset + 5] = backoff.maxDelay;
+    memory[offset + 6] = backoff.jitter ? 1 : 0;
+    memory[offset + 7] = after === undefined ? 0 : 1;
+    memory[offset + 8] = after ?? 0;
+  }
+
+  settled(run: number): void {
+    const offset = this.sink.reserve(2);
+    memory[offset + 0] = 16;
+    memory[offset + 1] = run;
+  }
+
+  abandoned(run: number): void {
+    const offset = this.sink.reserve(2);
+    memory[offset + 0] = 17;
+    memory[offset + 1] = run;
+  }
+
+  judge(run: number, isOverload: boolean): void {
+    const offset = this.sink.reserve(3);
+    memory[offset + 0] = 18;
+    memory[offset + 1] = run;
+    memory[offset + 2] = isOverload ? 1 : 0;
+  }
+
+  adapt(bounds: Bounds): void {
+    const offset = this.sink.reserve(4);
+    memory[offset + 0] = 19;
+    memory[offset + 1] = bounds.min;
+    memory[offset + 2] = bounds.max;
+    memory[offset + 3] = bounds.epoch;
+  }
+
+  setConcurrency(concurrency: number): void {
+    const offset = this.sink.reserve(2);
+    memory[offset + 0] = 20;
+    memory[offset + 1] = concurrency;
+  }
+
+  setMaxQueue(maxQueue: number): void {
+    const offset = this.sink.reserve(2);
+    memory[offset + 0] = 21;
+    memory[offset + 1] = maxQueue;
+  }
+
+  setRate(rate: Rate | undefined): void {
+    const offset = this.sink.reserve(4);
+    memory[offset + 0] = 22;
+    memory[offset + 1] = rate === undefined ? 0 : 1;
+    memory[offset + 2] = rate?.limit ?? 0;
+    memory[offset + 3] = rate?.interval ?? 0;
+  }
+
+  pause(): void {
+    const offset = this.sink.reserve(1);
+    memory[offset + 0] = 23;
+  }
+
+  resume(): void {
+    const offset = this.sink.reserve(1);
+    memory[offset + 0] = 24;
+  }
+
+  clear(): void {
+    const offset = this.sink.reserve(1);
+    memory[offset + 0] = 25;
+  }
+
+  close(grace: number): void {
+    const offset = this.sink.reserve(2);
+    memory[offset + 0] = 26;
+    memory[offset + 1] = grace;
+  }
+}
+
+export interface Decisions {
+  onStart(ticket: number, run: number, submittedAt: number, running: number, concurrency: number): void;
+  onReject(ticket: number, rejection: Rejection): void;
+  onRetire(ticket: number): void;
+  onReadOn(ticket: number, awaitsPermit: boolean): void;
+  onBackoff(run: number, pause: number): void;
+  onAttempt(run: number): void;
+  onGiveUp(run: number): void;
+  onInterrupt(run: number, reason: Reason): void;
+  onAbandon(run: number): void;
+  onAdapt(cause: Cause): void;
+}
+
+const LENGTHS = [6, 6, 2, 3, 3, 2, 2, 3, 2, 2];
+
+export function lengthAt(at: number): number {
+  return LENGTHS[memory[at]! | 0]!;
+}
+
+export function handleAt(at: number, handler: Decisions): void {
+  switch (memory[at]! | 0) {
+    case 0:
+      return handler.onStart(memory[at + 1]! | 0, memory[at + 2]! | 0, memory[at + 3]!, memory[at + 4]! | 0, memory[at + 5]!);
+    case 1:
+      return handler.onReject(memory[at + 1]! | 0, { reason: memory[at + 2]! | 0, outcome: memory[at + 3]! | 0, retryAfterMs: memory[at + 4]!, submittedAt: memory[at + 5]! });
+    case 2:
+      return handler.onRetire(memory[at + 1]! | 0);
+    case 3:
+      return handler.onReadOn(memory[at + 1]! | 0, memory[at + 2]! === 1);
+    case 4:
+      return handler.onBackoff(memory[at + 1]! | 0, memory[at + 2]!);
+    case 5:
+      return handler.onAttempt(memory[at + 1]! | 0);
+    case 6:
+      return handler.onGiveUp(memory[at + 1]! | 0);
+    case 7:
+      return handler.onInterrupt(memory[at + 1]! | 0, memory[at + 2]! | 0);
+    case 8:
+      return handler.onAbandon(memory[at + 1]! | 0);
+    case 9:
+      return handler.onAdapt(memory[at + 1]! | 0);
+  }
+}
+
+const OUTCOMES = [[3, 3], [4, 4], [5, 5], [6, 6], [6, 6], [2, 2], [5, 2], [6, 6], [3, 3], [1, 1]];
+
+export function outcomeOf(reason: Reason, wasCalled: boolean): Outcome {
+  return OUTCOMES[reason]![Number(wasCalled)]!;
+}

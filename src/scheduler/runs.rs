@@ -1,0 +1,177 @@
+//! The tasks that hold a slot, and the timers and the line that their phases put them in.
+
+use super::accounting::Times;
+use super::message::{Load, Millis, NEVER, RunId, Ticket};
+use super::queue::list::{Links, List};
+use super::queue::put;
+use super::timers::Timers;
+use crate::stats::KindId;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Phase {
+    /// An attempt has been decided, is in flight, or has just ended.
+    Attempting { times_out_at: Millis },
+    /// Before a retry.
+    Pausing { until: Millis },
+    /// The pause is over, and the retry waits for the limits.
+    Due,
+    /// The caller is being told to give its answer.
+    Interrupted,
+    /// The caller has its answer, and the outcome is counted. Only the function has yet to settle.
+    Answered,
+}
+
+impl Phase {
+    pub const UNTIMED: Self = Self::Attempting { times_out_at: NEVER };
+
+    fn awaits_retry(self) -> bool {
+        matches!(self, Self::Pausing { .. } | Self::Due)
+    }
+
+    pub fn is_over(self) -> bool {
+        matches!(self, Self::Interrupted | Self::Answered)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Run {
+    pub batch: Option<Ticket>,
+    pub kind: KindId,
+    pub load: Load,
+    pub times: Times,
+    pub deadline: Millis,
+    pub phase: Phase,
+    /// The caller has been handed its `Start`, and so may name it.
+    pub is_announced: bool,
+    /// The limits have set an attempt aside, and have not heard whether it was called.
+    pub has_reservation: bool,
+    /// An aborted attempt has yet to settle.
+    pub is_overrunning: bool,
+}
+
+impl Run {
+    fn alarm(&self) -> Millis {
+        match self.phase {
+            Phase::Attempting { times_out_at } => self.deadline.min(times_out_at),
+            // Attempts never overlap, so a pause that is over still waits for the attempt before it.
+            Phase::Pausing { until } if !self.is_overrunning => self.deadline.min(until),
+            Phase::Pausing { .. } | Phase::Due => self.deadline,
+            Phase::Interrupted | Phase::Answered => NEVER,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Runs {
+    table: Vec<Option<Run>>,
+    len: u32,
+    /// Of the even ids.
+    free_ids: Vec<RunId>,
+    next_id: RunId,
+    due: List,
+    due_links: Links,
+    awaiting_retry: usize,
+    /// Timeouts, deadlines and the ends of pauses.
+    pub alarms: Timers,
+    /// `abort_grace`. Apart from the alarms, because these alone do not hold the process open.
+    pub graces: Timers,
+}
+
+impl Runs {
+    pub fn len(&self) -> u32 {
+        self.len
+    }
+
+    /// Every run is below this.
+    pub fn end(&self) -> RunId {
+        self.table.len() as RunId
+    }
+
+    #[inline]
+    pub fn issue_id(&mut self) -> RunId {
+        self.free_ids.pop().unwrap_or_else(|| {
+            self.next_id += 2;
+            self.next_id - 2
+        })
+    }
+
+    #[inline]
+    pub fn insert(&mut self, id: RunId, run: Run) {
+        self.alarms.set(id, run.deadline);
+        put(&mut self.table, id, Some(run));
+        self.len += 1;
+    }
+
+    #[inline]
+    pub fn remove(&mut self, id: RunId) -> Run {
+        let run = self.table[id as usize].take().expect("the run exists");
+        self.leave_phase(id, run.phase);
+        self.alarms.cancel(id);
+        self.graces.cancel(id);
+        self.len -= 1;
+        if id.is_multiple_of(2) {
+            self.free_ids.push(id);
+        }
+        run
+    }
+
+    #[inline]
+    pub fn find(&self, id: RunId) -> Option<&Run> {
+        self.table.get(id as usize)?.as_ref()
+    }
+
+    /// Not for the phase or `is_overrunning`, which have their own methods.
+    #[inline]
+    pub fn get(&mut self, id: RunId) -> &mut Run {
+        self.table[id as usize].as_mut().expect("the run exists")
+    }
+
+    pub fn enter(&mut self, id: RunId, phase: Phase) {
+        let run = self.get(id);
+        let (previous, alarm) = (std::mem::replace(&mut run.phase, phase), run.alarm());
+        self.leave_phase(id, previous);
+        self.awaiting_retry += usize::from(phase.awaits_retry());
+        if phase == Phase::Due {
+            self.due_links.push(&mut self.due, id);
+        }
+        self.alarms.set(id, alarm);
+    }
+
+    /// The grace counts from an attempt's first abort, however many more follow.
+    pub fn begin_overrun(&mut self, id: RunId, abandon_at: Millis) {
+        if !std::mem::replace(&mut self.get(id).is_overrunning, true) {
+            self.graces.set(id, abandon_at);
+        }
+    }
+
+    pub fn end_overrun(&mut self, id: RunId) {
+        let run = self.get(id);
+        run.is_overrunning = false;
+        let alarm = run.alarm();
+        self.alarms.set(id, alarm);
+        self.graces.cancel(id);
+    }
+
+    /// The retries that wait for the limits, oldest first.
+    #[inline]
+    pub fn due(&self) -> impl Iterator<Item = RunId> {
+        self.due_links.iter(self.due)
+    }
+
+    #[inline]
+    pub fn first_due(&self) -> Option<RunId> {
+        self.due.oldest()
+    }
+
+    pub fn any_await_retry(&self) -> bool {
+        self.awaiting_retry > 0
+    }
+
+    #[inline]
+    fn leave_phase(&mut self, id: RunId, phase: Phase) {
+        self.awaiting_retry -= usize::from(phase.awaits_retry());
+        if phase == Phase::Due {
+            self.due_links.remove(&mut self.due, id);
+        }
+    }
+}

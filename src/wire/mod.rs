@@ -1,0 +1,202 @@
+//! How a value crosses between TypeScript and Rust: as a fixed count of numbers.
+//!
+//! A type that is declared through one of the macros here is its own definition for both sides. Rust reads and writes
+//! it with `Wire`, and `typescript.rs` generates the code that does so in `lib/protocol.ts`.
+
+#[cfg(test)]
+pub mod typescript;
+
+#[cfg(test)]
+pub use typescript::Shape;
+
+/// Stands for Infinity in a count: never reached, and small enough that sums cannot overflow.
+pub const UNLIMITED: u64 = u64::MAX / 4;
+
+pub type Input<'a> = std::slice::Iter<'a, f64>;
+pub type Output<'a> = std::slice::IterMut<'a, f64>;
+
+pub trait Wire: Sized {
+    /// The most numbers that it takes.
+    const LENGTH: usize = 1;
+    /// `None` if the numbers are too few, or mean nothing.
+    fn read(input: &mut Input) -> Option<Self>;
+    fn write(&self, output: &mut Output);
+    #[cfg(test)]
+    fn shape() -> Shape;
+}
+
+macro_rules! scalars {
+    ($($type:ty as $shape:ident: |$number:ident| $read:expr, |$value:ident| $write:expr;)*) => {$(
+        impl Wire for $type {
+            #[inline]
+            fn read(input: &mut Input) -> Option<Self> {
+                let $number = *input.next()?;
+                $read
+            }
+
+            #[inline]
+            fn write(&self, output: &mut Output) {
+                let $value = *self;
+                *output.next().expect("there is room") = $write;
+            }
+
+            #[cfg(test)]
+            fn shape() -> Shape {
+                Shape::$shape
+            }
+        }
+    )*};
+}
+
+scalars! {
+    f64 as Number: |number| (!number.is_nan()).then_some(number), |value| value;
+    bool as Flag: |number| Some(number != 0.0), |value| f64::from(value);
+    u8 as Index: |number| Some(number as u8).filter(|index| f64::from(*index) == number), |value| f64::from(value);
+    u32 as Index: |number| Some(number as u32).filter(|index| f64::from(*index) == number), |value| f64::from(value);
+    u64 as Number: |number| (number >= 0.0).then(|| to_count(number)), |value| from_count(value);
+}
+
+#[inline]
+pub fn to_count(number: f64) -> u64 {
+    (number as i64).clamp(0, UNLIMITED as i64) as u64
+}
+
+#[inline]
+pub fn from_count(count: u64) -> f64 {
+    if count >= UNLIMITED { f64::INFINITY } else { count as i64 as f64 }
+}
+
+/// A flag, and then the value or as many numbers that mean nothing.
+impl<T: Wire> Wire for Option<T> {
+    const LENGTH: usize = 1 + T::LENGTH;
+
+    #[inline]
+    fn read(input: &mut Input) -> Option<Self> {
+        if bool::read(input)? { T::read(input).map(Some) } else { input.nth(T::LENGTH - 1).map(|_| None) }
+    }
+
+    #[inline]
+    fn write(&self, output: &mut Output) {
+        self.is_some().write(output);
+        match self {
+            Some(value) => value.write(output),
+            None => output.take(T::LENGTH).for_each(|number| *number = 0.0),
+        }
+    }
+
+    #[cfg(test)]
+    fn shape() -> Shape {
+        Shape::Optional(Box::new(T::shape()))
+    }
+}
+
+/// Enums without fields.
+macro_rules! codes {
+    ($($(#[$meta:meta])* pub enum $name:ident { $($(#[$variant_meta:meta])* $variant:ident,)* })*) => {$(
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        $(#[$meta])*
+        pub enum $name { $($(#[$variant_meta])* $variant,)* }
+
+        impl $crate::wire::Wire for $name {
+            #[inline]
+            fn read(input: &mut $crate::wire::Input) -> Option<Self> {
+                [$(Self::$variant),*].get(usize::from(u8::read(input)?)).copied()
+            }
+
+            #[inline]
+            fn write(&self, output: &mut $crate::wire::Output) {
+                (*self as u8).write(output);
+            }
+
+            #[cfg(test)]
+            fn shape() -> $crate::wire::Shape {
+                $crate::wire::Shape::Code(stringify!($name), vec![$(stringify!($variant)),*])
+            }
+        }
+    )*};
+}
+
+/// Structs.
+macro_rules! records {
+    ($($(#[$meta:meta])* pub struct $name:ident { $($(#[$doc:meta])* pub $field:ident: $type:ty,)* })*) => {$(
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        $(#[$meta])*
+        pub struct $name { $($(#[$doc])* pub $field: $type,)* }
+
+        impl $crate::wire::Wire for $name {
+            const LENGTH: usize = 0 $(+ <$type as $crate::wire::Wire>::LENGTH)*;
+
+            #[inline]
+            fn read(input: &mut $crate::wire::Input) -> Option<Self> {
+                Some(Self { $($field: $crate::wire::Wire::read(input)?,)* })
+            }
+
+            #[inline]
+            fn write(&self, output: &mut $crate::wire::Output) {
+                $($crate::wire::Wire::write(&self.$field, output);)*
+            }
+
+            #[cfg(test)]
+            fn shape() -> $crate::wire::Shape {
+                $crate::wire::Shape::Record(stringify!($name), vec![$((stringify!($field), <$type as $crate::wire::Wire>::shape())),*])
+            }
+        }
+    )*};
+}
+
+/// An enum with named fields. Each variant crosses as its index and then its fields.
+macro_rules! messages {
+    ($(#[$meta:meta])* pub enum $name:ident {
+        $($(#[$doc:meta])* $variant:ident $({ $($field:ident: $type:ty),* $(,)? })?,)*
+    }) => {
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        $(#[$meta])*
+        pub enum $name { $($(#[$doc])* $variant $({ $($field: $type),* })?,)* }
+
+        const _: () = {
+            use $crate::wire::{Input, Output, Wire};
+
+            $crate::wire::codes! { pub enum Tag { $($variant,)* } }
+
+            impl Wire for $name {
+                const LENGTH: usize = 1 + $crate::wire::longest(&[$(0 $($(+ <$type>::LENGTH)*)?),*]);
+
+                #[inline(always)]
+                fn read(input: &mut Input) -> Option<Self> {
+                    Some(match Tag::read(input)? {
+                        $(Tag::$variant => Self::$variant $({ $($field: <$type>::read(input)?),* })?,)*
+                    })
+                }
+
+                #[inline(always)]
+                fn write(&self, output: &mut Output) {
+                    match self {$(
+                        Self::$variant $({ $($field),* })? => {
+                            Tag::$variant.write(output);
+                            $($($field.write(output);)*)?
+                        }
+                    )*}
+                }
+
+                #[cfg(test)]
+                fn shape() -> $crate::wire::Shape {
+                    $crate::wire::Shape::Messages(vec![
+                        $((stringify!($variant), vec![$($((stringify!($field), <$type>::shape())),*)?])),*
+                    ])
+                }
+            }
+        };
+    };
+}
+
+pub const fn longest(lengths: &[usize]) -> usize {
+    match lengths {
+        [] => 0,
+        [first, rest @ ..] => {
+            let other = longest(rest);
+            if *first > other { *first } else { other }
+        }
+    }
+}
+
+pub(crate) use {codes, messages, records};
