@@ -1,21 +1,31 @@
 // Monotonic time. `performance.now` is looked up when used, so that fake timers can move it.
 
-/** Whole milliseconds, so that adding it to a fake clock's readings rounds nothing. */
-let skew = 0;
-let latest = 0;
+/** Fields, because V8 would allocate each new value of a variable. */
+const clock = {
+  /** Whole milliseconds, so that adding it to a fake clock's readings rounds nothing. */
+  skew: 0,
+  latest: 0,
+};
+
+// The global `performance` is a getter, which costs a third of a reading. Whatever replaces it replaces the timers too.
+const atLoad = { setTimeout, performance };
 
 export function now(): number {
-  const time = performance.now() + skew;
-  if (time >= latest) return (latest = time);
-  // A fake clock was installed or removed.
-  skew += Math.ceil(latest - time);
-  return (latest = Math.max(latest, performance.now() + skew));
+  const time = (setTimeout === atLoad.setTimeout ? atLoad.performance : performance).now() + clock.skew;
+  return time >= clock.latest ? (clock.latest = time) : catchUp(time);
+}
+
+/** A fake clock was installed or removed. */
+function catchUp(time: number): number {
+  const skipped = Math.ceil(clock.latest - time);
+  clock.skew += skipped;
+  return (clock.latest = Math.max(clock.latest, time + skipped));
 }
 
 /** Returns a function to call with the time that fake timers have skipped since now, unseen by `performance.now`. */
 export function expectSkip(): (skipped: number) => void {
-  const before = skew;
+  const before = clock.skew;
   return (skipped) => {
-    skew = Math.max(skew, before + Math.ceil(skipped));
+    clock.skew = Math.max(clock.skew, before + Math.ceil(skipped));
   };
 }

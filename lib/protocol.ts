@@ -1,10 +1,10 @@
 // Generated from src/scheduler/message.rs and src/binding/buffer.rs, where it is explained, by `npm run protocol`.
 
-export const enum Layout { Status = 14, Commands = 29, Decisions = 4125 }
+export const enum Layout { Status = 16, Commands = 31, Decisions = 4127 }
 
 export const LONGEST_FEED = 4096;
 
-export const memory = new Float64Array(10269);
+export const memory = new Float64Array(10271);
 
 export interface Sink {
   /** Returns where to write. */
@@ -48,77 +48,83 @@ export function setRequest(pool: number, mode: Mode, now: number, end: number): 
     memory[3] = end;
 }
 
-export const credit = {
+export const credit = new (class {
   get slots(): number {
     return memory[4]!;
-  },
+  }
   get starts(): number {
     return memory[5]!;
-  },
-  get running(): number {
-    return memory[6]! | 0;
-  },
-  get concurrency(): number {
+  }
+  get places(): number {
+    return memory[6]!;
+  }
+  get priority(): number {
     return memory[7]!;
-  },
-  get reportsCalls(): boolean {
-    return memory[8]! === 1;
-  },
-};
-
-export const page = {
-  get end(): number {
-    return memory[9]! | 0;
-  },
-  get hasMore(): boolean {
-    return memory[10]! === 1;
-  },
-  get nextDeadline(): number {
-    return memory[11]!;
-  },
-  get isAwaited(): boolean {
-    return memory[12]! === 1;
-  },
-  get awaitsPermits(): boolean {
-    return memory[13]! === 1;
-  },
-};
-
-export const status = {
+  }
   get running(): number {
-    return memory[14]!;
-  },
-  get queued(): number {
-    return memory[15]!;
-  },
+    return memory[8]! | 0;
+  }
   get concurrency(): number {
+    return memory[9]!;
+  }
+  get reportsCalls(): boolean {
+    return memory[10]! === 1;
+  }
+})();
+
+export const page = new (class {
+  get end(): number {
+    return memory[11]! | 0;
+  }
+  get hasMore(): boolean {
+    return memory[12]! === 1;
+  }
+  get nextDeadline(): number {
+    return memory[13]!;
+  }
+  get isAwaited(): boolean {
+    return memory[14]! === 1;
+  }
+  get awaitsPermits(): boolean {
+    return memory[15]! === 1;
+  }
+})();
+
+export const status = new (class {
+  get running(): number {
     return memory[16]!;
-  },
+  }
+  get queued(): number {
+    return memory[17]!;
+  }
+  get concurrency(): number {
+    return memory[18]!;
+  }
   get isPaused(): boolean {
-    return memory[17]! === 1;
-  },
+    return memory[19]! === 1;
+  }
   get isClosed(): boolean {
-    return memory[18]! === 1;
-  },
+    return memory[20]! === 1;
+  }
   get freeSlots(): number {
-    return memory[19]!;
-  },
-  get freePlaces(): number {
-    return memory[20]!;
-  },
-  get opensAt(): number {
     return memory[21]!;
-  },
-  get cleared(): number {
+  }
+  get freePlaces(): number {
     return memory[22]!;
-  },
+  }
+  get opensAt(): number {
+    return memory[23]!;
+  }
+  get cleared(): number {
+    return memory[24]!;
+  }
   get hasDecisions(): boolean {
-    return memory[23]! === 1;
-  },
+    return memory[25]! === 1;
+  }
   get refusal(): Rejection | undefined {
-    return memory[24]! === 1 ? { reason: memory[25]! | 0, outcome: memory[26]! | 0, retryAfterMs: memory[27]!, submittedAt: memory[28]! } : undefined;
-  },
-};
+    return memory[26]! === 1 ? { reason: memory[27]! | 0, outcome: memory[28]! | 0, retryAfterMs: memory[29]!, submittedAt: memory[30]! } : undefined;
+  }
+})();
 
 export class Commands {
   declare private readonly sink: Sink;
@@ -231,9 +237,17 @@ export class Commands {
     memory[offset + 7] = startedAt;
   }
 
-  called(run: number, at: number, timesOutAt: number): void {
+  pass(run: number, outcome: Outcome, ticket: number): void {
     const offset = this.sink.reserve(4);
     memory[offset + 0] = 10;
+    memory[offset + 1] = run;
+    memory[offset + 2] = outcome;
+    memory[offset + 3] = ticket;
+  }
+
+  called(run: number, at: number, timesOutAt: number): void {
+    const offset = this.sink.reserve(4);
+    memory[offset + 0] = 11;
     memory[offset + 1] = run;
     memory[offset + 2] = at;
     memory[offset + 3] = timesOutAt;
@@ -241,14 +255,14 @@ export class Commands {
 
   finish(run: number, outcome: Outcome): void {
     const offset = this.sink.reserve(3);
-    memory[offset + 0] = 11;
+    memory[offset + 0] = 12;
     memory[offset + 1] = run;
     memory[offset + 2] = outcome;
   }
 
   skip(run: number, outcome: Outcome | undefined): void {
     const offset = this.sink.reserve(4);
-    memory[offset + 0] = 12;
+    memory[offset + 0] = 13;
     memory[offset + 1] = run;
     memory[offset + 2] = outcome === undefined ? 0 : 1;
     memory[offset + 3] = outcome ?? 0;
@@ -256,21 +270,21 @@ export class Commands {
 
   detach(run: number, outcome: Outcome): void {
     const offset = this.sink.reserve(3);
-    memory[offset + 0] = 13;
+    memory[offset + 0] = 14;
     memory[offset + 1] = run;
     memory[offset + 2] = outcome;
   }
 
   count(kind: number, outcome: Outcome): void {
     const offset = this.sink.reserve(3);
-    memory[offset + 0] = 14;
+    memory[offset + 0] = 15;
     memory[offset + 1] = kind;
     memory[offset + 2] = outcome;
   }
 
   retry(run: number, attempt: number, backoff: Backoff, after: number | undefined): void {
     const offset = this.sink.reserve(9);
-    memory[offset + 0] = 15;
+    memory[offset + 0] = 16;
     memory[offset + 1] = run;
     memory[offset + 2] = attempt;
     memory[offset + 3] = backoff.delay;
@@ -283,26 +297,26 @@ export class Commands {
 
   settled(run: number): void {
     const offset = this.sink.reserve(2);
-    memory[offset + 0] = 16;
+    memory[offset + 0] = 17;
     memory[offset + 1] = run;
   }
 
   abandoned(run: number): void {
     const offset = this.sink.reserve(2);
-    memory[offset + 0] = 17;
+    memory[offset + 0] = 18;
     memory[offset + 1] = run;
   }
 
   judge(run: number, isOverload: boolean): void {
     const offset = this.sink.reserve(3);
-    memory[offset + 0] = 18;
+    memory[offset + 0] = 19;
     memory[offset + 1] = run;
     memory[offset + 2] = isOverload ? 1 : 0;
   }
 
   adapt(bounds: Bounds): void {
     const offset = this.sink.reserve(4);
-    memory[offset + 0] = 19;
+    memory[offset + 0] = 20;
     memory[offset + 1] = bounds.min;
     memory[offset + 2] = bounds.max;
     memory[offset + 3] = bounds.epoch;
@@ -310,19 +324,19 @@ export class Commands {
 
   setConcurrency(concurrency: number): void {
     const offset = this.sink.reserve(2);
-    memory[offset + 0] = 20;
+    memory[offset + 0] = 21;
     memory[offset + 1] = concurrency;
   }
 
   setMaxQueue(maxQueue: number): void {
     const offset = this.sink.reserve(2);
-    memory[offset + 0] = 21;
+    memory[offset + 0] = 22;
     memory[offset + 1] = maxQueue;
   }
 
   setRate(rate: Rate | undefined): void {
     const offset = this.sink.reserve(4);
-    memory[offset + 0] = 22;
+    memory[offset + 0] = 23;
     memory[offset + 1] = rate === undefined ? 0 : 1;
     memory[offset + 2] = rate?.limit ?? 0;
     memory[offset + 3] = rate?.interval ?? 0;
@@ -330,28 +344,29 @@ export class Commands {
 
   pause(): void {
     const offset = this.sink.reserve(1);
-    memory[offset + 0] = 23;
+    memory[offset + 0] = 24;
   }
 
   resume(): void {
     const offset = this.sink.reserve(1);
-    memory[offset + 0] = 24;
+    memory[offset + 0] = 25;
   }
 
   clear(): void {
     const offset = this.sink.reserve(1);
-    memory[offset + 0] = 25;
+    memory[offset + 0] = 26;
   }
 
   close(grace: number): void {
     const offset = this.sink.reserve(2);
-    memory[offset + 0] = 26;
+    memory[offset + 0] = 27;
     memory[offset + 1] = grace;
   }
 }
 
 export interface Decisions {
   onStart(ticket: number, run: number, submittedAt: number, running: number, concurrency: number): void;
+  onSuccessor(ticket: number, submittedAt: number): void;
   onReject(ticket: number, rejection: Rejection): void;
   onRetire(ticket: number): void;
   onReadOn(ticket: number, awaitsPermit: boolean): void;
@@ -363,7 +378,7 @@ export interface Decisions {
   onAdapt(cause: Cause): void;
 }
 
-const LENGTHS = [6, 6, 2, 3, 3, 2, 2, 3, 2, 2];
+const LENGTHS = [6, 3, 6, 2, 3, 3, 2, 2, 3, 2, 2];
 
 export function lengthAt(at: number): number {
   return LENGTHS[memory[at]! | 0]!;
@@ -374,22 +389,24 @@ export function handleAt(at: number, handler: Decisions): void {
     case 0:
       return handler.onStart(memory[at + 1]! | 0, memory[at + 2]! | 0, memory[at + 3]!, memory[at + 4]! | 0, memory[at + 5]!);
     case 1:
-      return handler.onReject(memory[at + 1]! | 0, { reason: memory[at + 2]! | 0, outcome: memory[at + 3]! | 0, retryAfterMs: memory[at + 4]!, submittedAt: memory[at + 5]! });
+      return handler.onSuccessor(memory[at + 1]! | 0, memory[at + 2]!);
     case 2:
-      return handler.onRetire(memory[at + 1]! | 0);
+      return handler.onReject(memory[at + 1]! | 0, { reason: memory[at + 2]! | 0, outcome: memory[at + 3]! | 0, retryAfterMs: memory[at + 4]!, submittedAt: memory[at + 5]! });
     case 3:
-      return handler.onReadOn(memory[at + 1]! | 0, memory[at + 2]! === 1);
+      return handler.onRetire(memory[at + 1]! | 0);
     case 4:
-      return handler.onBackoff(memory[at + 1]! | 0, memory[at + 2]!);
+      return handler.onReadOn(memory[at + 1]! | 0, memory[at + 2]! === 1);
     case 5:
-      return handler.onAttempt(memory[at + 1]! | 0);
+      return handler.onBackoff(memory[at + 1]! | 0, memory[at + 2]!);
     case 6:
-      return handler.onGiveUp(memory[at + 1]! | 0);
+      return handler.onAttempt(memory[at + 1]! | 0);
     case 7:
-      return handler.onInterrupt(memory[at + 1]! | 0, memory[at + 2]! | 0);
+      return handler.onGiveUp(memory[at + 1]! | 0);
     case 8:
-      return handler.onAbandon(memory[at + 1]! | 0);
+      return handler.onInterrupt(memory[at + 1]! | 0, memory[at + 2]! | 0);
     case 9:
+      return handler.onAbandon(memory[at + 1]! | 0);
+    case 10:
       return handler.onAdapt(memory[at + 1]! | 0);
   }
 }

@@ -36,7 +36,7 @@ export class ArrayFeeder<I> implements Feeder<I>, TicketHolder, Borrower {
   #hasRound = false;
   /** On credit: the slots that await their next item, and since when the batch has waited. */
   #freeSlots = 0;
-  #since = 0;
+  #since = NaN;
 
   constructor(batch: FedByIndex<I>, array: readonly I[]) {
     this.#batch = batch;
@@ -70,7 +70,7 @@ export class ArrayFeeder<I> implements Feeder<I>, TicketHolder, Borrower {
   /** False if it has to go through the queue. */
   borrow(size: number): boolean {
     const { driver, plan, terms } = this.#batch;
-    const slots = Math.min(size, plan.concurrency, driver.credit.concurrency);
+    const slots = Math.min(size, plan.concurrency, driver.credit.concurrency) | 0;
     if (slots === 0 || (terms.deadline < Infinity && terms.deadline <= now())) return false;
     if (!driver.credit.lend(this, terms, slots)) return false;
     this.isOnCredit = true;
@@ -183,10 +183,10 @@ export class ArrayFeeder<I> implements Feeder<I>, TicketHolder, Borrower {
     for (let slots = this.#freeSlots; slots > 0 && this.#freeSlots > 0; slots--) {
       const item = this.#peek();
       if (batch.isHalted || !this.isOnCredit) return;
-      const run = batch.driver.credit.startRun(this.#since);
+      const run = batch.driver.credit.startRun();
       const isLast = --this.#count === 0;
       this.#freeSlots--;
-      run.startedAt = time;
+      run.noteTimes(this.#since, time);
       batch.assign(run, this.taken++, item as I, batch.terms.key, NO_KEY);
       run.attempt();
       if (isLast) this.refill();

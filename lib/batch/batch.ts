@@ -1,12 +1,13 @@
-import { AsyncResource } from 'node:async_hooks';
+import { AsyncResource, executionAsyncId } from 'node:async_hooks';
 import { now } from '../clock.js';
 import type { Context } from '../core/context.js';
 import type { Driver } from '../core/driver.js';
-import { Job, NO_TICKET } from '../core/job.js';
+import { count, errorFor, type Job, kindOf, NO_TICKET, stopRun } from '../core/job.js';
 import type { Run } from '../core/run.js';
 import { isAborted, unwatchSignal, watchSignal } from '../core/signals.js';
 import type { TicketHolder } from '../core/tickets.js';
 import type { Plan } from '../options/batch.js';
+import type { Terms } from '../options/terms.js';
 import { Outcome, outcomeOf, Reason, type Rejection } from '../protocol.js';
 import type { Mapper } from '../types.js';
 import { notify } from '../warnings.js';
@@ -16,13 +17,13 @@ import { ItemFeeder } from './item-feeder.js';
 import type { Reader } from './reader.js';
 import type { Work } from './work.js';
 
-/** Its async id and its trigger's. */
-const SYMBOLS_WITHOUT_STORES = 2;
 /** An endless source whose keys are all held back would otherwise be read for ever. */
 const LONGEST_REACH = 100_000;
 
 /** Follows a source's items from their start to their end. What becomes of their results is the subclass's job. */
-export abstract class Batch<I> extends Job implements FedByIndex<I>, TicketHolder {
+export abstract class Batch<I> extends AsyncResource implements Job, FedByIndex<I>, TicketHolder {
+  readonly driver: Driver;
+  readonly terms: Terms;
   readonly plan: Plan;
   ticket = NO_TICKET;
   isHalted = false;
@@ -42,10 +43,10 @@ export abstract class Batch<I> extends Job implements FedByIndex<I>, TicketHolde
   private readonly runs: (Run | undefined)[] = [undefined];
   private readonly mapper: Mapper<I, unknown>;
   /**
-   * Before Node 24, each AsyncLocalStorage in use keeps its store on the resource, under a symbol. One item's
-   * `enterWith` would then reach the next, unless each has a resource of its own.
+   * Before Node 24, each AsyncLocalStorage in use keeps its store on the resource. One item's `enterWith` would then
+   * reach the next, unless each has a resource of its own. Only while one is in use does a microtask have an async id.
    */
-  private readonly carriesStores = Object.getOwnPropertySymbols(this).length > SYMBOLS_WITHOUT_STORES;
+  private carriesStores = false;
   private keepsPoolBusy = false;
   private anyCalled = false;
   private isFinished = false;
@@ -53,7 +54,9 @@ export abstract class Batch<I> extends Job implements FedByIndex<I>, TicketHolde
   private failed = 0;
 
   constructor(driver: Driver, { reader, mapper, plan, size }: Work<I>, isStream = false) {
-    super(driver, plan.terms);
+    super('spillway.task');
+    this.driver = driver;
+    this.terms = plan.terms;
     this.reader = reader;
     this.mapper = mapper;
     this.plan = plan;
@@ -83,7 +86,12 @@ export abstract class Batch<I> extends Job implements FedByIndex<I>, TicketHolde
     return Infinity;
   }
 
-  override get batchTicket(): number {
+  /** As in scope.ts. */
+  hasRef(): boolean {
+    return false;
+  }
+
+  get batchTicket(): number {
     return this.ticket;
   }
 
@@ -102,9 +110,9 @@ export abstract class Batch<I> extends Job implements FedByIndex<I>, TicketHolde
   }
 
   register(hasStarted: boolean, probe: boolean): void {
-    const { driver, terms, kind } = this;
+    const { driver, terms } = this;
     this.ticket = driver.tickets.issue(this);
-    driver.journal.openBatch(this.ticket, terms, kind, this.plan.concurrency, probe, hasStarted);
+    driver.journal.openBatch(this.ticket, terms, kindOf(this), this.plan.concurrency, probe, hasStarted);
     if (this.keepsPoolBusy) this.keepPoolBusy();
   }
 
@@ -120,6 +128,7 @@ export abstract class Batch<I> extends Job implements FedByIndex<I>, TicketHolde
   }
 
   assign(run: Run, index: number, item: I, key: string | undefined, keyId: number): void {
+    this.carriesStores ||= executionAsyncId() !== 0;
     run.index = index;
     run.item = item;
     this.started++;
@@ -154,10 +163,10 @@ export abstract class Batch<I> extends Job implements FedByIndex<I>, TicketHolde
 
   stop(reason: Reason, rejection?: Rejection): void {
     this.runInAsyncScope(() => {
-      this.failure ??= { error: this.errorFor(reason, this.anyCalled, rejection?.retryAfterMs), reason, rejection };
+      this.failure ??= { error: errorFor(this, reason, this.anyCalled, rejection?.retryAfterMs), reason, rejection };
       this.halt();
       if (reason === Reason.Cleared) return;
-      for (const run of this.activeRuns()) this.stopRun(run, reason);
+      for (const run of this.activeRuns()) stopRun(this, run, reason);
     });
   }
 
@@ -222,12 +231,12 @@ export abstract class Batch<I> extends Job implements FedByIndex<I>, TicketHolde
   private countUnstarted(): void {
     const { feeder, terms } = this;
     if (!feeder.hasWaiting && this.started > 0) return;
-    if (this.failure === undefined) return this.count(terms.key, Outcome.Fulfilled, undefined);
+    if (this.failure === undefined) return count(this, terms.key, Outcome.Fulfilled, undefined);
     const { error, reason, rejection } = this.failure;
     const ofBatch = feeder.hasWaiting ? Outcome.Cancelled : Outcome.Failed;
     const outcome = rejection?.outcome ?? (reason === undefined ? ofBatch : outcomeOf(reason, false));
     for (const { key } of feeder.hasWaiting ? feeder.waiting() : [terms])
-      this.count(key, outcome, error, rejection?.submittedAt);
+      count(this, key, outcome, error, rejection?.submittedAt);
   }
 
   private activeRuns(): Run[] {

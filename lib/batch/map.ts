@@ -1,4 +1,5 @@
 import type { Driver } from '../core/driver.js';
+import { errorFor } from '../core/job.js';
 import { Batch } from './batch.js';
 import type { Work } from './work.js';
 
@@ -34,7 +35,7 @@ abstract class Collecting<I, Entry> extends Batch<I> {
 }
 
 class Mapping<I, R> extends Collecting<I, R> {
-  override expectFailure(): void {
+  expectFailure(): void {
     if (!this.isHalted) this.withdraw();
   }
 
@@ -70,7 +71,7 @@ class Settling<I, R> extends Collecting<I, PromiseSettledResult<R>> {
       reader.close();
       return this.refuse(failure.error);
     }
-    const reason = this.errorFor(failure.reason, false, failure.rejection?.retryAfterMs);
+    const reason = errorFor(this, failure.reason, false, failure.rejection?.retryAfterMs);
     try {
       for (const { index, value } of feeder.takeWaiting()) this.report(index, value, false, reason);
       const { array } = reader;

@@ -1,4 +1,5 @@
 import type { Driver } from '../core/driver.js';
+import { errorFor } from '../core/job.js';
 import { afterTurn } from '../core/turns.js';
 import { rejected } from '../options/check.js';
 import { Reason, type Rejection } from '../protocol.js';
@@ -88,7 +89,7 @@ export class Stream<I, R> extends Batch<I> {
   override stop(reason: Reason, rejection?: Rejection): void {
     if (reason === Reason.Cancelled || reason === Reason.Deadline) {
       // Nobody wants the results now, so the consumer hears at once.
-      this.failure = { error: this.errorFor(reason, this.started > 0), reason, rejection };
+      this.failure = { error: errorFor(this, reason, this.started > 0), reason, rejection };
       this.#results.clear();
     }
     super.stop(reason, rejection);
@@ -111,7 +112,7 @@ export class Stream<I, R> extends Batch<I> {
     this.#host.streams.delete(this);
     if (this.failure?.reason === Reason.Closed) {
       for (const { index, value } of this.feeder.takeWaiting())
-        this.report(index, value, false, this.errorFor(Reason.Closed, false));
+        this.report(index, value, false, errorFor(this, Reason.Closed, false));
     }
     if (this.plan.ordered) this.#closeGaps();
     this.#finished = true;
@@ -181,7 +182,7 @@ export class Stream<I, R> extends Batch<I> {
   }
 
   #endDrain(): void {
-    this.failure ??= { error: this.errorFor(Reason.Closed, this.started > 0), reason: Reason.Closed };
+    this.failure ??= { error: errorFor(this, Reason.Closed, this.started > 0), reason: Reason.Closed };
     this.halt();
   }
 }

@@ -26,7 +26,7 @@ export class CallJob extends TaskJob {
   /** The next waiter is called before this caller hears. So if the flush has to await a turn, so does the answer. */
   override settle(run: Run, fulfilled: boolean, value: unknown): void {
     if (wasTurnOverdue()) return afterTurn(() => super.settle(run, fulfilled, value));
-    if (!this.driver.tickets.isEmpty) this.driver.wakeUrgently();
+    this.driver.hurry();
     super.settle(run, fulfilled, value);
   }
 

@@ -4,6 +4,9 @@ import type { Driver } from './driver.js';
 import { Run } from './run.js';
 import { KEPT_ENTRIES } from './tickets.js';
 
+/** V8 keeps a number this small inside its object. Less credit than was offered does no harm. */
+const small = (count: number): number => Math.min(count, 2 ** 30 - 1) | 0;
+
 /** A batch that keeps slots on credit from item to item. */
 export interface Borrower {
   /** Tells the scheduler of the batch, before its running items are adopted. */
@@ -13,8 +16,8 @@ export interface Borrower {
 }
 
 /**
- * What the scheduler has said may start without asking. A task on credit costs no crossing: it is one record in the
- * buffer when it ends. Before any command the credit ends, and the scheduler adopts what still runs on it.
+ * What the scheduler has said may start without asking. A task that starts on it is one record in the buffer
+ * when it ends, and so is a slot that passes to a successor. Before any command the credit ends, and the scheduler adopts what still runs on it.
  */
 export class Credit {
   /** As of the latest flush. */
@@ -26,6 +29,14 @@ export class Credit {
   #slots = 0;
   #starts = 0;
   #knownRuns = 0;
+  #offeredPlaces = 0;
+  #places = 0;
+  #priority = 0;
+  /** Pairs of a ticket and when it was submitted. Those from `#nextSuccessor` up to `#successorsEnd` are on credit. */
+  readonly #successors: number[] = [];
+  #offeredSuccessorsEnd = 0;
+  #nextSuccessor = 0;
+  #successorsEnd = 0;
   /** The first `#count` are in use, and the rest are spare. */
   readonly #runs: Run[] = [];
   #count = 0;
@@ -42,32 +53,63 @@ export class Credit {
 
   /** Straight after an exchange, before another overwrites the offer. */
   note(): void {
-    this.#offeredSlots = offered.slots;
-    this.#starts = offered.starts;
+    this.#offeredSlots = small(offered.slots);
+    this.#starts = small(offered.starts);
+    this.#offeredPlaces = small(offered.places);
+    this.#priority = offered.priority;
+    this.#offeredSuccessorsEnd = 0;
     this.#knownRuns = offered.running;
     this.concurrency = offered.concurrency;
     this.reportsCalls = offered.reportsCalls;
   }
 
+  noteSuccessor(ticket: number, submittedAt: number): void {
+    this.#successors[this.#offeredSuccessorsEnd++] = ticket;
+    this.#successors[this.#offeredSuccessorsEnd++] = submittedAt;
+  }
+
   /** Only if no command has been sent since the offer was noted. */
   accept(): void {
     this.#slots = this.#offeredSlots;
+    this.#places = this.#offeredPlaces;
+    this.#nextSuccessor = 0;
+    this.#successorsEnd = this.#offeredSuccessorsEnd;
   }
 
   covers(terms: Terms): boolean {
-    return this.#slots > 0 && this.#starts > 0 && terms.weight === 1 && (terms.key === undefined || !this.#driver.keys);
+    return this.#slots > 0 && this.#starts > 0 && this.#isPlain(terms);
+  }
+
+  /** Whether a task may join the queue with no flush to follow. */
+  takePlace(terms: Terms): boolean {
+    const fits = this.#places > 0 && terms.priority <= this.#priority && this.#isPlain(terms);
+    if (fits) this.#places--;
+    return fits;
+  }
+
+  /** Whether the scheduler has said who follows a task of these terms. */
+  hasSuccessorFor(terms: Terms): boolean {
+    return this.#nextSuccessor < this.#successorsEnd && this.#isPlain(terms);
+  }
+
+  /** Readies the run for that successor, and returns its ticket. */
+  takeSuccessor(run: Run, time: number): number {
+    const at = this.#nextSuccessor;
+    this.#nextSuccessor = at + 2;
+    run.noteStart(this.#successors[at + 1] as number, time, this.#knownRuns, this.concurrency);
+    return (this.#successors[at] as number) | 0;
   }
 
   /** For a task that it `covers`. */
-  spend(submittedAt: number): Run {
+  spend(): Run {
     this.#slots--;
-    this.#starts--;
-    return this.startRun(submittedAt);
+    if (this.reportsCalls) this.#starts--;
+    return this.startRun();
   }
 
   /** False unless it has that many, however long the batch is. */
   lend(borrower: Borrower, terms: Terms, slots: number): boolean {
-    if (!this.covers(terms) || this.#slots < slots || this.#starts < Infinity) return false;
+    if (!this.covers(terms) || this.#slots < slots || this.reportsCalls) return false;
     this.#slots -= slots;
     this.#borrowers.push(borrower);
     return true;
@@ -85,10 +127,10 @@ export class Credit {
   }
 
   /** In a slot that has been taken from the credit. */
-  startRun(submittedAt: number): Run {
+  startRun(): Run {
     const run = this.#runs[this.#count] ?? (this.#runs[this.#count] = new Run(this.#driver));
     run.creditPosition = this.#count++;
-    run.noteStart(submittedAt, submittedAt, this.#knownRuns + this.#count, this.concurrency);
+    run.running = this.#knownRuns + this.#count;
     return run;
   }
 
@@ -110,8 +152,12 @@ export class Credit {
   }
 
   end(): void {
-    this.#slots = 0;
+    this.#slots = this.#places = this.#successorsEnd = 0;
     if (this.isInUse) this.#handOver();
+  }
+
+  #isPlain(terms: Terms): boolean {
+    return terms.weight === 1 && (terms.key === undefined || this.#driver.keys === undefined);
   }
 
   #handOver(): void {

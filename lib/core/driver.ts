@@ -1,7 +1,8 @@
 import { now } from '../clock.js';
 import { errorOf, type PoolError } from '../errors.js';
 import type { Settings } from '../options/pool.js';
-import type { Cause, Decisions, Reason, Rejection, Sink } from '../protocol.js';
+import type { Terms } from '../options/terms.js';
+import type { Cause, Decisions, Outcome, Reason, Rejection, Sink } from '../protocol.js';
 import { Commands, handleAt, Layout, lengthAt, page, status } from '../protocol.js';
 import { warnThrew } from '../warnings.js';
 import { Adaptation } from './adaptation.js';
@@ -11,6 +12,7 @@ import { Credit } from './credit.js';
 import { Keys } from './keys.js';
 import { Kinds } from './kinds.js';
 import type { Observer, SharedHandle, Watcher } from './ports.js';
+import type { Run } from './run.js';
 import { Runs } from './runs.js';
 import { type TicketHolder, Tickets } from './tickets.js';
 import { afterTurn, isTurnOverdue } from './turns.js';
@@ -20,6 +22,14 @@ export const resolved = Promise.resolve();
 
 const unreachablePools = new FinalizationRegistry(freePool);
 const unreachableAlarms = new FinalizationRegistry((alarm: Alarm) => alarm.cancel());
+
+const enum State {
+  Asleep,
+  /** A flush is on its way, but it need not cross. */
+  Passing,
+  Awake,
+  Freed,
+}
 
 /** What a driver serves: a Pool, or batches that each have it to themselves. */
 export interface Host {
@@ -48,13 +58,17 @@ export class Driver implements Sink, Decisions {
   readonly keepsStats: boolean;
 
   readonly #host: Host;
-  #state: 'asleep' | 'awake' | 'freed' = 'asleep';
+  #state = State.Asleep;
+  /** Runs that have passed to successors, which the next flush calls. The first `#passedCount` count. */
+  readonly #passed: (Run | undefined)[] = [];
+  #passedCount = 0;
   #isBroken = false;
   #mayYield = true;
   #watcher: Watcher | undefined;
   /** The count of crossings when the time was last sent. Commands that cross together share it. */
   #stampedAt = -1;
-  #flushedAt = 0;
+  #time = NaN;
+  #flushedAt = NaN;
   #alarm: Alarm | undefined;
   #deadline = Infinity;
   #holdsProcess = false;
@@ -76,7 +90,7 @@ export class Driver implements Sink, Decisions {
 
   /** Nothing runs, and no flush is on its way. */
   get isQuiet(): boolean {
-    return this.#state !== 'awake' && this.runs.isEmpty && !this.credit.isInUse;
+    return this.#state !== State.Awake && this.runs.isEmpty && !this.credit.isInUse;
   }
 
   get isBroken(): boolean {
@@ -84,7 +98,7 @@ export class Driver implements Sink, Decisions {
   }
 
   reserve(length: number): number {
-    if (this.#state !== 'awake' || this.#stampedAt !== crossings) {
+    if (this.#state !== State.Awake || this.#stampedAt !== crossings) {
       this.prepare();
       this.wake();
     }
@@ -94,9 +108,40 @@ export class Driver implements Sink, Decisions {
   /** With `journal` and then `wake`, this is `send` in three steps. */
   prepare(): void {
     this.credit.end();
-    if (this.#stampedAt === crossings || !this.keepsStats) return;
-    this.journal.clock(now());
-    this.#stampedAt = crossings;
+    if (this.keepsStats && this.#stampedAt !== crossings) this.#stamp();
+  }
+
+  /** `send.submit`, unless the credit covers it. Returns its ticket. */
+  submit(holder: TicketHolder, terms: Terms, kind: number, keyId: number): number {
+    if (!this.credit.takePlace(terms)) {
+      this.prepare();
+      this.wake();
+    } else if (this.#stampedAt !== crossings) {
+      this.#stamp();
+      // The flush ends the time for which the stamp serves.
+      this.callPassed();
+    }
+    const ticket = this.tickets.issue(holder);
+    this.journal.submit(ticket, terms, kind, keyId);
+    return ticket;
+  }
+
+  /** Gives a run that has ended to the waiter that the credit names, if it names one. `callPassed` must follow. */
+  pass(run: Run, terms: Terms, outcome: Outcome): boolean {
+    if (!this.credit.hasSuccessorFor(terms)) return false;
+    if (this.#stampedAt !== crossings) this.#stamp();
+    if (this.#time >= this.#deadline) return false;
+    const ticket = this.credit.takeSuccessor(run, this.#time);
+    this.journal.pass(run.id, outcome, ticket);
+    this.tickets.holderOf(ticket).take?.(run);
+    this.#passed[this.#passedCount++] = run;
+    return true;
+  }
+
+  callPassed(): void {
+    if (this.#state !== State.Asleep) return;
+    this.#state = State.Passing;
+    void resolved.then(this.#flush);
   }
 
   /** For the very next command. Batches on credit get theirs first, so that the scheduler sees tickets in order. */
@@ -107,17 +152,20 @@ export class Driver implements Sink, Decisions {
 
   /** Brings on a flush. */
   wake(): void {
-    if (this.#state !== 'asleep') return;
-    this.#state = 'awake';
+    const state = this.#state;
+    if (state >= State.Awake) return;
+    this.#state = State.Awake;
     this.credit.end();
     this.#host.shared?.noteBusy(this, true);
-    void resolved.then(this.#flush);
+    if (state === State.Asleep) void resolved.then(this.#flush);
   }
 
-  /** The same, and the flush will not wait for a turn of the event loop. */
-  wakeUrgently(): void {
+  /** Whatever is next to be called is called in the very next microtask. */
+  hurry(): void {
+    if (this.#passedCount > 0) this.callPassed();
+    else if (!this.tickets.isEmpty) this.wake();
+    else return;
     this.#mayYield = false;
-    this.wake();
   }
 
   /** Crosses now. Read the answer at once, since all pools share it. */
@@ -137,7 +185,7 @@ export class Driver implements Sink, Decisions {
   renewCredit(): void {
     this.channel.inspect();
     this.credit.note();
-    if (this.#state === 'asleep') this.credit.accept();
+    if (this.#state === State.Asleep) this.credit.accept();
   }
 
   watch(watcher: Watcher): void {
@@ -168,7 +216,7 @@ export class Driver implements Sink, Decisions {
 
   /** Of a private pool. Its id goes to another, so it must never flush again. */
   free(): void {
-    this.#state = 'freed';
+    this.#state = State.Freed;
     this.#alarm?.cancel();
     freePool(this.channel.id);
   }
@@ -177,6 +225,10 @@ export class Driver implements Sink, Decisions {
     const run = this.runs.open(id);
     run.noteStart(submittedAt, this.#flushedAt, running, concurrency);
     this.tickets.holderOf(ticket).start?.(run);
+  }
+
+  onSuccessor(ticket: number, submittedAt: number): void {
+    this.credit.noteSuccessor(ticket, submittedAt);
   }
 
   onReject(ticket: number, rejection: Rejection): void {
@@ -215,11 +267,32 @@ export class Driver implements Sink, Decisions {
     this.observer?.concurrency(Adaptation.reasonOf(cause));
   }
 
+  #stamp(): void {
+    this.journal.clock((this.#time = now()));
+    this.#stampedAt = crossings;
+  }
+
   readonly #flush = (): void => {
-    const time = now();
+    const crosses = this.#state === State.Awake;
+    const time = crosses ? now() : this.#time;
     if (isTurnOverdue(time) && this.#mayYield) return afterTurn(this.#flush);
-    this.#state = 'asleep';
+    this.#state = State.Asleep;
     this.#mayYield = true;
+    this.#stampedAt = -1;
+    if (crosses) this.#exchange(time);
+    else this.#attemptPassed();
+  };
+
+  /** Those that are passed on meanwhile wait for the next flush. */
+  #attemptPassed(): void {
+    const passed = this.#passed;
+    const count = this.#passedCount;
+    for (let index = 0; index < count; index++) (passed[index] as Run).attempt();
+    this.#passedCount -= count;
+    for (let index = 0; index < this.#passedCount; index++) passed[index] = passed[count + index];
+  }
+
+  #exchange(time: number): void {
     this.#flushedAt = time;
     try {
       this.channel.poll(time);
@@ -230,6 +303,7 @@ export class Driver implements Sink, Decisions {
     this.credit.note();
     this.#host.shared?.noteWaiting(this, page.awaitsPermits);
     if (page.hasMore) this.wake();
+    this.#attemptPassed();
     for (let at: number = Layout.Decisions; at < end; at += lengthAt(at)) {
       try {
         handleAt(at, this);
@@ -239,11 +313,11 @@ export class Driver implements Sink, Decisions {
       }
     }
     this.#sleep(nextDeadline, isAwaited);
-  };
+  }
 
   #sleep(deadline: number, isAwaited: boolean): void {
     const isWatched = this.#watcher?.check() ?? false;
-    if (this.#state !== 'asleep') return;
+    if (this.#state !== State.Asleep) return;
     this.#deadline = Math.min(deadline, this.#watcher?.checkAt ?? Infinity);
     this.#holdsProcess = isAwaited || isWatched;
     this.restoreAlarm();
@@ -266,6 +340,7 @@ export class Driver implements Sink, Decisions {
   #failAll(cause: unknown): void {
     const error = new Error(`The scheduler of '${this.name}' has failed, which is a bug in spillway`, { cause });
     this.#isBroken = true;
+    this.#passedCount = 0;
     this.#host.shared?.noteWaiting(this, false);
     const holders = this.tickets.holders();
     for (const run of this.runs.all()) run.crash(error);

@@ -5,7 +5,7 @@ import { Outcome, Reason } from '../protocol.js';
 import { warn } from '../warnings.js';
 import { Context } from './context.js';
 import type { Driver } from './driver.js';
-import type { Job } from './job.js';
+import { type Job, kindOf, stopIfUnwanted, stopRun } from './job.js';
 import { NO_KEY } from './keys.js';
 import { afterTurn, isTurnOverdue } from './turns.js';
 
@@ -49,10 +49,12 @@ export class Run {
   /** Until the task has its result. */
   #job: Job | undefined;
   #keyId = NO_KEY;
+  #hasTimes = false;
   #phase = Phase.Waiting;
   /** Of the attempt in flight. */
   #context: Context | undefined;
-  /** On credit: the report of its call, for when the scheduler hears of it. NaN until the call has returned. */
+  /** On credit: the report of its call, for when the scheduler hears of it. */
+  #hasReport = false;
   #calledAt = NaN;
   #timesOutAt = Infinity;
   #hasTimeLimit = false;
@@ -65,9 +67,14 @@ export class Run {
     this.#listen();
   }
 
-  noteStart(submittedAt: number, startedAt: number, running: number, concurrency: number): void {
+  noteTimes(submittedAt: number, startedAt: number): void {
     this.submittedAt = submittedAt;
     this.startedAt = startedAt;
+    this.#hasTimes = true;
+  }
+
+  noteStart(submittedAt: number, startedAt: number, running: number, concurrency: number): void {
+    this.noteTimes(submittedAt, startedAt);
     this.running = running;
     this.concurrency = concurrency;
   }
@@ -78,7 +85,7 @@ export class Run {
     this.key = key;
     this.#keyId = keyId;
     this.attempts = 0;
-    this.#calledAt = NaN;
+    this.#hasReport = false;
   }
 
   attempt(): void {
@@ -91,18 +98,22 @@ export class Run {
     const job = this.#job;
     if (job === undefined) return;
     const time = now();
+    // It found a slot, so it has not waited. Knowing better would cost every task a reading of the clock.
+    if (this.#hasTimes) this.startedAt = time;
+    else this.noteTimes(time, time);
     if (isTurnOverdue(time)) return afterTurn(() => job.runInAsyncScope(this.attemptDeferred));
-    this.startedAt = time;
     this.#call(job);
   };
 
   /** Tells the scheduler of a run that began on credit. */
   handOver(): void {
-    const { journal, runs } = this.#driver;
+    const { credit, journal, runs } = this.#driver;
     const job = this.#job as Job;
     runs.adopt(this);
-    journal.adopt(this.id, job.batchTicket, job.kind, job.terms.deadline, this.submittedAt, this.startedAt);
-    if (!Number.isNaN(this.#calledAt)) journal.called(this.id, this.#calledAt, this.#timesOutAt);
+    if (!this.#hasTimes) this.noteTimes(now(), now());
+    this.concurrency = credit.concurrency;
+    journal.adopt(this.id, job.batchTicket, kindOf(job), job.terms.deadline, this.submittedAt, this.startedAt);
+    if (this.#hasReport) journal.called(this.id, this.#calledAt, this.#timesOutAt);
   }
 
   /** Gives back a slot that is no longer wanted. */
@@ -121,9 +132,11 @@ export class Run {
   }
 
   interrupt(reason: Reason): void {
-    if (reason === Reason.TaskTimeout) this.#job?.runInAsyncScope(this.#timeOut, this);
-    else if (reason === Reason.LeaseLost) this.#job?.stopRun(this, reason);
-    else this.#job?.stop(reason);
+    const job = this.#job;
+    if (job === undefined) return;
+    if (reason === Reason.TaskTimeout) job.runInAsyncScope(this.#timeOut, this);
+    else if (reason === Reason.LeaseLost) stopRun(job, this, reason);
+    else job.stop(reason);
   }
 
   /** Ends the task now. The slot stays taken while an attempt is in flight. */
@@ -167,11 +180,12 @@ export class Run {
   }
 
   #call(job: Job): void {
-    const { signal, deadline, timeout } = job.terms;
+    const { terms } = job;
     // Other tasks have run since this one was given its slot.
-    if ((signal !== undefined || deadline < Infinity) && job.stopIfUnwanted()) return;
+    if (terms.mayBeCutShort && stopIfUnwanted(job)) return;
 
-    const calledAt = timeout < Infinity || this.#driver.credit.reportsCalls ? now() : NaN;
+    const needsReport = (terms.mayBeCutShort && terms.timeout < Infinity) || this.#driver.credit.reportsCalls;
+    const calledAt = needsReport ? now() : 0;
     const context = (this.#context = new Context(++this.attempts));
     this.#phase = Phase.Calling;
     let state: 'fulfilled' | 'rejected' | 'pending' = 'fulfilled';
@@ -180,34 +194,33 @@ export class Run {
       result = job.invoke(this, context);
       if ((typeof result === 'object' && result !== null) || typeof result === 'function') {
         // Any other `then` might call back twice, and the second time this run is another task's.
-        void then.call(
-          result instanceof Promise && result.then === then ? result : follow(result),
-          this.onValue,
-          this.onError,
-        );
+        const promise = (result as Promise<unknown>).then === then ? (result as Promise<unknown>) : follow(result);
+        void then.call(promise, this.onValue, this.onError);
         state = 'pending';
       }
     } catch (error) {
       result = error;
       state = 'rejected';
     }
-    if (!Number.isNaN(calledAt) || deadline < Infinity) this.#reportCall(calledAt, timeout, deadline);
+    if (needsReport) this.#reportCall(calledAt, terms.timeout);
+    if (terms.mayBeCutShort && this.id === ON_CREDIT && state === 'pending') this.#noteTimeLimit(terms.deadline);
     if (state !== 'pending') this.#settled(state === 'fulfilled', result);
   }
 
-  #reportCall(calledAt: number, timeout: number, deadline: number): void {
+  #reportCall(calledAt: number, timeout: number): void {
     const { credit, send } = this.#driver;
-    this.#timesOutAt = Infinity;
-    if (!Number.isNaN(calledAt)) {
-      // A rate counts a brief call from its return, so that no clock that the task reads shows two starts too close.
-      const returnedAt = credit.reportsCalls ? now() : calledAt;
-      this.#calledAt = returnedAt - calledAt < BRIEF_CALL ? returnedAt : calledAt;
-      this.#timesOutAt = calledAt + timeout;
-      if (this.id !== ON_CREDIT) send.called(this.id, this.#calledAt, this.#timesOutAt);
-    }
-    const limit = Math.min(this.#timesOutAt, deadline);
-    this.#hasTimeLimit = this.id === ON_CREDIT && limit < Infinity;
-    if (this.#hasTimeLimit) credit.noteTimeLimit(limit);
+    // A rate counts a brief call from its return, so that no clock that the task reads shows two starts too close.
+    const returnedAt = credit.reportsCalls ? now() : calledAt;
+    this.#calledAt = returnedAt - calledAt < BRIEF_CALL ? returnedAt : calledAt;
+    this.#timesOutAt = calledAt + timeout;
+    this.#hasReport = true;
+    if (this.id !== ON_CREDIT) send.called(this.id, this.#calledAt, this.#timesOutAt);
+  }
+
+  #noteTimeLimit(deadline: number): void {
+    const limit = Math.min(this.#hasReport ? this.#timesOutAt : Infinity, deadline);
+    this.#hasTimeLimit = limit < Infinity;
+    if (this.#hasTimeLimit) this.#driver.credit.noteTimeLimit(limit);
   }
 
   #settled(fulfilled: boolean, value: unknown): void {
@@ -269,30 +282,35 @@ export class Run {
   #end(job: Job, outcome: Outcome, value: unknown): void {
     const driver = this.#driver;
     const fulfilled = outcome === Outcome.Fulfilled;
-    if (!fulfilled) job.expectFailure();
+    if (!fulfilled) job.expectFailure?.();
+    const announce = driver.observer?.wantsRecords
+      ? this.#record(job, outcome, fulfilled ? undefined : value)
+      : undefined;
     const isOnCredit = this.id === ON_CREDIT;
     this.#job = this.#lastError = undefined;
+    const isPassed = !isOnCredit && fulfilled && job.batchTicket === undefined && driver.pass(this, job.terms, outcome);
     if (isOnCredit) this.#repay(job, outcome);
-    else this.#report(outcome);
-    if (driver.observer?.wantsRecords) {
-      const announce = driver.observer.recordRun(this, job.terms, outcome, fulfilled ? undefined : value);
-      job.settle(this, fulfilled, value);
-      announce();
-    } else {
-      job.settle(this, fulfilled, value);
-    }
-    // Last, so that what the caller submits on hearing the result joins the same flush.
-    if (!isOnCredit) driver.wake();
+    else if (!isPassed) this.#report(outcome);
+    job.settle(this, fulfilled, value);
+    announce?.();
+    // Last, so that the caller hears first, and what it submits then joins the same flush.
+    if (isPassed) driver.callPassed();
+    else if (!isOnCredit) driver.wake();
+  }
+
+  #record(job: Job, outcome: Outcome, error: unknown): (() => void) | undefined {
+    if (this.id === ON_CREDIT) this.concurrency = this.#driver.credit.concurrency;
+    return this.#driver.observer?.recordRun(this, job.terms, outcome, error);
   }
 
   #repay(job: Job, outcome: Outcome): void {
     const { credit, journal, keepsStats } = this.#driver;
     if (keepsStats) {
-      const calledAt = Number.isNaN(this.#calledAt) ? this.startedAt : this.#calledAt;
-      journal.ran(job.kind, outcome, this.submittedAt, this.startedAt, calledAt, now());
+      const calledAt = this.#hasReport ? this.#calledAt : this.startedAt;
+      journal.ran(kindOf(job), outcome, this.submittedAt, this.startedAt, calledAt, now());
     }
     credit.endRun(this, this.#hasTimeLimit);
-    this.#hasTimeLimit = false;
+    this.#hasTimeLimit = this.#hasTimes = false;
   }
 
   #report(outcome: Outcome): void {

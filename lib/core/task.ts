@@ -1,3 +1,4 @@
+import { AsyncResource } from 'node:async_hooks';
 import { now } from '../clock.js';
 import type { PoolError } from '../errors.js';
 import type { Terms } from '../options/terms.js';
@@ -5,7 +6,7 @@ import { Outcome, Reason, type Rejection } from '../protocol.js';
 import type { Task } from '../types.js';
 import type { Context } from './context.js';
 import { type Driver, resolved } from './driver.js';
-import { Job, NO_TICKET } from './job.js';
+import { count, errorFor, type Job, kindOf, NO_TICKET, stopRun } from './job.js';
 import { NO_KEY } from './keys.js';
 import type { Run } from './run.js';
 import { abortReason, isAborted, unwatchSignal, watchSignal } from './signals.js';
@@ -14,7 +15,9 @@ import type { TicketHolder } from './tickets.js';
 type Callback = (value: never) => void;
 
 /** One function, and the caller who waits for it. */
-export class TaskJob extends Job implements TicketHolder {
+export class TaskJob extends AsyncResource implements Job, TicketHolder {
+  declare readonly driver: Driver;
+  declare readonly terms: Terms;
   declare protected readonly task: Task<unknown>;
   declare private readonly onValue: Callback;
   /** Until the caller has had an answer. */
@@ -24,7 +27,9 @@ export class TaskJob extends Job implements TicketHolder {
   declare run: Run | undefined;
 
   constructor(driver: Driver, terms: Terms, task: Task<unknown>, onValue: Callback, onError: Callback) {
-    super(driver, terms);
+    super('spillway.task');
+    this.driver = driver;
+    this.terms = terms;
     this.task = task;
     this.onValue = onValue;
     this.onError = onError;
@@ -33,19 +38,24 @@ export class TaskJob extends Job implements TicketHolder {
     this.run = undefined;
   }
 
+  /** As in scope.ts. */
+  hasRef(): boolean {
+    return false;
+  }
+
   submit(): void {
     const { driver, terms } = this;
     if (terms.signal !== undefined && !this.watch(terms.signal)) return;
-    const { kind } = this;
-    if (driver.credit.covers(terms) && (terms.deadline === Infinity || terms.deadline > now())) {
-      const run = (this.run = driver.credit.spend(now()));
+    const kind = kindOf(this);
+    if (driver.credit.covers(terms) && !(terms.mayBeCutShort && terms.deadline < Infinity && terms.deadline <= now())) {
+      const run = (this.run = driver.credit.spend());
       run.take(this, terms.key, NO_KEY);
       return void resolved.then(run.attemptDeferred);
     }
+    if (driver.keys !== undefined) this.keyId = driver.keys.retain(terms.key);
     // Commands share the time of the first that crosses with them. One that starts a wait needs its own.
     if (terms.maxWait < Infinity || terms.deadline < Infinity) driver.send.clock(now());
-    if (driver.keys !== undefined) this.keyId = driver.keys.retain(terms.key);
-    driver.send.submit((this.ticket = driver.issueTicket(this)), terms, kind, this.keyId);
+    this.ticket = driver.submit(this, terms, kind, this.keyId);
   }
 
   /** Straight after `submit`: the error, if it was refused on arrival. */
@@ -55,11 +65,15 @@ export class TaskJob extends Job implements TicketHolder {
   }
 
   start(run: Run): void {
+    this.take(run);
+    run.attempt();
+  }
+
+  take(run: Run): void {
     run.take(this, this.terms.key, this.keyId);
     this.driver.tickets.free(this.ticket);
     this.ticket = NO_TICKET;
     this.run = run;
-    run.attempt();
   }
 
   invoke(_run: Run, context: Context): unknown {
@@ -84,7 +98,7 @@ export class TaskJob extends Job implements TicketHolder {
   }
 
   stop(reason: Reason): void {
-    if (this.run !== undefined) this.stopRun(this.run, reason);
+    if (this.run !== undefined) stopRun(this, this.run, reason);
   }
 
   onAbort(): void {
@@ -104,13 +118,13 @@ export class TaskJob extends Job implements TicketHolder {
       return true;
     }
     this.answer(false, abortReason(signal));
-    this.count(this.terms.key, Outcome.Cancelled, abortReason(signal));
+    count(this, this.terms.key, Outcome.Cancelled, abortReason(signal));
     return false;
   }
 
   private turnAway({ reason, outcome, retryAfterMs, submittedAt }: Rejection): unknown {
     const { driver, terms } = this;
-    const error = this.errorFor(reason, false, retryAfterMs);
+    const error = errorFor(this, reason, false, retryAfterMs);
     this.answer(false, error);
     if (driver.observer?.wantsRecords) {
       this.runInAsyncScope(() => driver.observer?.turnedAway(terms, terms.key, outcome, error, submittedAt));

@@ -7,6 +7,8 @@ export const KEPT_ENTRIES = 1024;
 /** A task, a batch or a batch's feed. Each has the methods for the decisions that can be made about it. */
 export interface TicketHolder {
   start?(run: Run): void;
+  /** `start`, short of the call. */
+  take?(run: Run): void;
   reject?(rejection: Rejection): void;
   readOn?(awaitsPermit: boolean): void;
   /** Frees its ticket. */

@@ -27,7 +27,10 @@ export class Events implements Observer {
   }
 
   get wantsRecords(): boolean {
-    return this.#emitter.listenerCount('settled') > 0;
+    // Most pools have no listener of any event, and that is much cheaper to ask.
+    return (
+      (this.#emitter as { _eventsCount?: number })._eventsCount !== 0 && this.#emitter.listenerCount('settled') > 0
+    );
   }
 
   recordRun(run: Run, terms: Terms, outcome: Outcome, error: unknown): () => void {

@@ -25,6 +25,8 @@ export interface Terms {
   readonly kind: string;
   readonly weight: number;
   readonly key: string | undefined;
+  /** Whether it has a `signal`, a `deadline` or a `timeout`. Most tasks are spared looking at each. */
+  readonly mayBeCutShort: boolean;
 }
 
 export const NO_TERMS: Terms = {
@@ -37,6 +39,7 @@ export const NO_TERMS: Terms = {
   kind: 'default',
   weight: 1,
   key: undefined,
+  mayBeCutShort: false,
 };
 
 /** Of those that mean something on a private pool. */
@@ -47,7 +50,7 @@ export function parseTerms(options: TaskOptions | undefined, defaults: Terms, kn
   if (options === undefined) return defaults;
   checkOptions('options', options, known);
   const { priority, maxWait, timeout, deadline, retry, signal, kind, weight, key } = options;
-  return {
+  const terms = {
     priority: priority === undefined ? 0 : checkFinite('priority', priority),
     maxWait: maxWait === undefined ? defaults.maxWait : checkDuration('maxWait', maxWait),
     timeout: timeout === undefined ? defaults.timeout : checkTimeout('timeout', timeout),
@@ -57,7 +60,10 @@ export function parseTerms(options: TaskOptions | undefined, defaults: Terms, kn
     kind: kind === undefined ? 'default' : checkString('kind', kind),
     weight: weight === undefined ? 1 : checkWeight(weight),
     key: key === undefined ? undefined : checkString('key', key),
+    mayBeCutShort: false,
   };
+  terms.mayBeCutShort = signal !== undefined || terms.deadline < Infinity || terms.timeout < Infinity;
+  return terms;
 }
 
 function parseDeadline(deadline: Date | number): number {

@@ -26,10 +26,10 @@ export interface RedisLimitOptions extends SharedLimitOptions {
   url: string;
   /** PEM certificates to trust for `rediss://`. Default: the system's. */
   ca?: string | undefined;
-  /** A dead member's slots come back within this time. From 100; default 10 000. */
+  /** A dead member's permits come back within this time. From 100; default 10 000. */
   lease?: number | undefined;
   /**
-   * Slots this process may use on its own while Redis is out of reach. Required, because either answer can
+   * Permits this process may use on its own while Redis is out of reach. Required, because either answer can
    * hurt. With 0 nothing starts, and a running task whose lease runs out is aborted with LEASE_LOST.
    */
   fallbackConcurrency: number;

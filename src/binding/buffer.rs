@@ -90,6 +90,8 @@ pub fn write_page(scheduler: &mut Scheduler, memory: &mut [f64]) {
     {
         decision.write(&mut output);
     }
+    let room = output.len() / Decision::LENGTH;
+    scheduler.successors().take(room).for_each(|successor| successor.write(&mut output));
     let (end, (next_deadline, is_awaited)) = ((END - output.len()) as u32, scheduler.next_deadline());
     let (has_more, awaits_permits) = (scheduler.has_decisions(), scheduler.awaits_permits());
     Page { end, has_more, next_deadline, is_awaited, awaits_permits }.write(&mut memory[PAGE..STATUS].iter_mut());

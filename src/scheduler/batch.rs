@@ -154,8 +154,14 @@ impl Scheduler {
     }
 
     /// Tells each batch whose key has come to hold a waiter back that it may look past that one.
-    #[inline]
+    #[inline(always)]
     pub(super) fn report_held(&mut self) {
+        if self.queue.any_held() {
+            self.report_each_held();
+        }
+    }
+
+    fn report_each_held(&mut self) {
         while let Some(ticket) = self.queue.take_held() {
             let Some(feed) = self.tickets.find_waiter(ticket).and_then(|waiter| waiter.feed) else { continue };
             self.unpark(feed.batch);

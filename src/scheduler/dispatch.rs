@@ -9,10 +9,12 @@ use super::tickets::Waiter;
 use crate::stats::Counter;
 
 impl Scheduler {
-    #[inline]
+    #[inline(always)]
     pub(super) fn dispatch(&mut self) {
         self.queue.observe();
-        if self.queue.len() > 0 || self.runs.first_due().is_some() {
+        // Most commands find the queue empty or the slots full.
+        let may_start = self.queue.len() > 0 && (self.limits.slots.fits(1) || self.claims.is_some());
+        if may_start || self.runs.first_due().is_some() || self.queue.any_held() {
             self.dispatch_waiting();
         }
     }

@@ -73,12 +73,17 @@ records! {
         pub submitted_at: Millis,
     }
 
-    /// What the caller may start without asking: tasks of weight 1 that no key limits. Any command but `Ran` ends it.
+    /// What the caller may do without asking, for plain tasks: those of weight 1 that no key limits. It lasts until the
+    /// next deadline, or the first command that it does not cover.
     pub struct Credit {
         /// Each comes back when its task ends.
         pub slots: u64,
         /// These do not come back.
         pub starts: u64,
+        /// While every slot is taken: how many more may join the queue, if they have no time limit on their wait.
+        pub places: u64,
+        /// The highest priority that those may have.
+        pub priority: f64,
         /// The runs that the scheduler knows of.
         pub running: u32,
         pub concurrency: u64,
@@ -149,6 +154,8 @@ messages! {
         Ran { kind: KindId, outcome: Outcome, submitted_at: Millis, started_at: Millis, called_at: Millis, ended_at: Millis },
         /// A task that started on credit has yet to end, and is a run like any other from now on.
         Adopt { run: RunId, batch: Option<Ticket>, kind: KindId, deadline: Millis, submitted_at: Millis, started_at: Millis },
+        /// A run has ended, and the next `Successor` has its slot and its id.
+        Pass { run: RunId, outcome: Outcome, ticket: Ticket },
         /// An attempt was called. Its timeout and its rate count from the call, which may be well after the decision.
         Called { run: RunId, at: Millis, times_out_at: Millis },
         /// The slot is free. The outcome counts unless `Detach` gave one.
@@ -183,6 +190,8 @@ messages! {
     pub enum Decision {
         /// Call the task, or the feed's next item. After a waiter's last start its ticket is free. `running` includes it.
         Start { ticket: Ticket, run: RunId, submitted_at: Millis, running: u32, concurrency: u64 },
+        /// Part of the credit: this waiter gets the next slot that a plain task frees, after those named before it.
+        Successor { ticket: Ticket, submitted_at: Millis },
         /// For a task, the ticket is free. For a batch, no further item starts.
         Reject { ticket: Ticket, rejection: Rejection },
         /// The ticket of a batch, or of a feed whose batch has ended, is free.

@@ -66,6 +66,8 @@ pub struct Scheduler {
     /// Only with an adaptive limit.
     sampler: Option<Box<Sampler>>,
     decisions: VecDeque<Decision>,
+    /// The successors that have been used since the last were named.
+    passes: u32,
     pub receipt: Receipt,
 }
 
@@ -94,6 +96,7 @@ impl Scheduler {
             claims: None,
             sampler: None,
             decisions: VecDeque::new(),
+            passes: 0,
             receipt: Receipt::default(),
         }
     }
@@ -122,6 +125,7 @@ impl Scheduler {
             Command::Adopt { run, batch, kind, deadline, submitted_at, started_at } => {
                 self.adopt(run, batch, kind, deadline, accounting::Times { submitted_at, started_at });
             }
+            Command::Pass { run, outcome, ticket } => return self.pass(run, outcome, ticket),
             Command::Called { run, at, times_out_at } => self.called(run, at, times_out_at),
             Command::Finish { run, outcome } => self.finish(run, outcome),
             Command::Skip { run, outcome } => self.skip(run, outcome),

@@ -19,6 +19,13 @@ pub struct Waiter {
     pub feed: Option<Feed>,
 }
 
+impl Waiter {
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        self.load == super::credit::PLAIN && self.feed.is_none()
+    }
+}
+
 /// What a waiter in a batch has besides.
 #[derive(Clone, Copy)]
 pub struct Feed {

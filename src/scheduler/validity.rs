@@ -1,7 +1,10 @@
 //! Commands that no caller who follows the protocol can send, however far behind the decisions it is.
 
 use super::Scheduler;
+use super::credit::PLAIN;
 use super::message::{Command, KeyId, LONGEST_FEED, Millis, RunId, Ticket};
+use super::runs::{Phase, Run};
+use super::tickets::Waiter;
 
 type Checked = Result<(), &'static str>;
 
@@ -41,6 +44,15 @@ impl Validator {
                 require(run % 2 == 1 && scheduler.runs.find(run).is_none(), "the run is not free")?;
                 times(&[submitted_at, started_at])
                     .and_then(|()| next_id(&mut self.adopted_runs, run / 2, "a run was skipped"))
+            }
+            Command::Pass { run, ticket, .. } => {
+                let is_plain = |run: &Run| run.load == PLAIN && run.batch.is_none() && !run.has_reservation;
+                let is_ending = |run: &Run| {
+                    matches!(run.phase, Phase::Attempting { .. }) && run.is_announced && !run.is_overrunning
+                };
+                let may_pass = scheduler.runs.find(run).is_some_and(|run| is_plain(run) && is_ending(run));
+                let may_succeed = scheduler.tickets.find_waiter(ticket).is_some_and(Waiter::is_plain);
+                require(scheduler.gives_credit() && may_pass && may_succeed, "there was no such credit")
             }
             Command::Called { run, at, .. } => times(&[at]).and_then(|()| known_run(scheduler, run)),
             Command::Retry { run, backoff, after, .. } => {

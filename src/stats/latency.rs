@@ -33,7 +33,7 @@ impl Latencies {
         self.count += u64::from(times);
         self.sum += millis * f64::from(times);
         self.max = self.max.max(millis);
-        self.insert(((millis * NANOS_PER_MILLI) as u64).min(LONGEST_NANOS), times);
+        self.insert(((millis * NANOS_PER_MILLI) as i64 as u64).min(LONGEST_NANOS), times);
     }
 
     pub fn add(&mut self, other: &Self) {

@@ -91,14 +91,20 @@ impl Stats {
         Self { since: now, kinds: Vec::new() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn kind(&mut self, id: KindId, now: f64) -> &mut Kind {
-        if self.kinds.len() <= usize::from(id) {
-            self.kinds.resize_with(usize::from(id) + 1, || None);
+        if !matches!(self.kinds.get(usize::from(id)), Some(Some(_))) {
+            self.add_kind(id.into());
         }
-        let kind = self.kinds[usize::from(id)].get_or_insert_default();
+        let kind = self.kinds[usize::from(id)].as_mut().expect("it was just added");
         kind.advance(now);
         kind
+    }
+
+    #[cold]
+    fn add_kind(&mut self, id: usize) {
+        self.kinds.resize_with(self.kinds.len().max(id + 1), || None);
+        self.kinds[id] = Some(Box::default());
     }
 
     pub fn kinds(&mut self) -> impl Iterator<Item = (KindId, &mut Kind)> {

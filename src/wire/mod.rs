@@ -51,9 +51,16 @@ macro_rules! scalars {
 scalars! {
     f64 as Number: |number| (!number.is_nan()).then_some(number), |value| value;
     bool as Flag: |number| Some(number != 0.0), |value| f64::from(value);
-    u8 as Index: |number| Some(number as u8).filter(|index| f64::from(*index) == number), |value| f64::from(value);
-    u32 as Index: |number| Some(number as u32).filter(|index| f64::from(*index) == number), |value| f64::from(value);
+    u8 as Index: |number| to_index(number).and_then(|index| index.try_into().ok()), |value| f64::from(value);
+    u32 as Index: |number| to_index(number), |value| f64::from(value);
     u64 as Number: |number| (number >= 0.0).then(|| to_count(number)), |value| from_count(value);
+}
+
+/// Adding 2^52 leaves a whole number in the low bits, at a fraction of the cost of a saturating cast.
+#[inline]
+fn to_index(number: f64) -> Option<u32> {
+    let index = (number + 4_503_599_627_370_496.0).to_bits() as u32;
+    (f64::from(index) == number).then_some(index)
 }
 
 #[inline]
@@ -100,7 +107,8 @@ macro_rules! codes {
         impl $crate::wire::Wire for $name {
             #[inline]
             fn read(input: &mut $crate::wire::Input) -> Option<Self> {
-                [$(Self::$variant),*].get(usize::from(u8::read(input)?)).copied()
+                const ALL: &[$name] = &[$($name::$variant),*];
+                ALL.get(u32::read(input)? as usize).copied()
             }
 
             #[inline]

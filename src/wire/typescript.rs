@@ -64,12 +64,13 @@ impl Module {
 
     /// An object whose getters read the record that stands at `offset`.
     pub fn view(&mut self, name: &str, record: Shape, mut offset: usize) -> String {
-        let mut code = format!("export const {name} = {{\n");
+        // V8 keeps an object literal that has getters as a dictionary.
+        let mut code = format!("export const {name} = new (class {{\n");
         for (field, shape) in &fields(record) {
             let (type_name, value) = (self.type_of(shape), load(shape, "", &mut offset));
-            code += &format!("  get {}(): {type_name} {{\n    return {value};\n  }},\n", camel(field));
+            code += &format!("  get {}(): {type_name} {{\n    return {value};\n  }}\n", camel(field));
         }
-        code + "};\n\n"
+        code + "})();\n\n"
     }
 
     /// A function that writes the record at `offset`.

@@ -109,6 +109,10 @@ impl Caller {
             }
             56 => Command::SetRate { rate: Some(Rate { limit: a, interval: x }).filter(|_| a > 0 && x > 0.0) },
             57 => Command::Pause,
+            58 if random.u8(..8) == 0 => {
+                let ticket = self.some_ticket(random, Holder::Task)?;
+                Command::Pass { run: run?, outcome, ticket: self.tickets.remove_entry(&ticket)?.0 }
+            }
             58..62 => Command::Resume,
             62 => Command::Clear,
             63 if random.u8(..16) == 0 => Command::Close { grace: x },

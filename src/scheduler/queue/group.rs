@@ -10,7 +10,7 @@ use crate::scheduler::message::Ticket;
 pub struct Group {
     pub evictable: Line,
     /// Batches that have started. Kept apart so that eviction never has to step over them.
-    pinned: Line,
+    pub pinned: Line,
 }
 
 impl Group {

@@ -119,13 +119,18 @@ impl Keys {
         }
     }
 
+    #[inline]
+    pub fn offers_any(&self) -> bool {
+        !self.offers.is_empty() || !self.pinned_offers.is_empty()
+    }
+
     pub fn offers_evictable(&self) -> bool {
         !self.offers.is_empty()
     }
 
     #[inline]
     pub fn next(&self, direction: Direction, places: &[Place]) -> Option<Ticket> {
-        if self.offers.is_empty() && self.pinned_offers.is_empty() {
+        if !self.offers_any() {
             return None;
         }
         direction.first(places, best(&self.offers, direction.newest_first), best(&self.pinned_offers, false))

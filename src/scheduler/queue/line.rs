@@ -21,6 +21,10 @@ impl Rank {
         let bits = (priority + 0.0).to_bits();
         Self(if bits >> 63 == 0 { bits | 1 << 63 } else { !bits })
     }
+
+    pub fn priority(self) -> f64 {
+        f64::from_bits(if self.0 >> 63 == 1 { self.0 & !(1 << 63) } else { !self.0 })
+    }
 }
 
 #[derive(Default)]

@@ -169,6 +169,10 @@ impl Queue {
     }
 
     #[inline]
+    pub fn any_held(&self) -> bool {
+        !self.keys.held.is_empty()
+    }
+
     pub fn take_held(&mut self) -> Option<Ticket> {
         self.keys.held.pop()
     }
@@ -188,6 +192,16 @@ impl Queue {
                 && (key == NO_KEY || self.keys.has_room_for(key, *ticket))
         };
         self.gathering.filter(stays_first).or(next)
+    }
+
+    pub fn is_fifo(&self) -> bool {
+        self.order == Order::Fifo
+    }
+
+    /// The next waiters of a FIFO queue, as far as it is easy to say: those of its highest priority, if all lack keys.
+    pub fn in_order(&self) -> impl Iterator<Item = Ticket> {
+        let is_simple = self.keyless.pinned.is_empty() && !self.keys.offers_any();
+        self.links.iter(if is_simple { *self.keyless.evictable.highest() } else { List::default() })
     }
 
     #[inline]
@@ -253,12 +267,17 @@ impl Queue {
 }
 
 /// Stores `value` at `ticket`, growing the table if it must.
-#[inline]
+#[inline(always)]
 pub fn put<T: Default>(table: &mut Vec<T>, ticket: Ticket, value: T) {
     if let Some(entry) = table.get_mut(ticket as usize) {
         *entry = value;
     } else {
-        table.resize_with(ticket as usize, T::default);
-        table.push(value);
+        grow(table, ticket, value);
     }
+}
+
+#[inline(never)]
+fn grow<T: Default>(table: &mut Vec<T>, ticket: Ticket, value: T) {
+    table.resize_with(ticket as usize, T::default);
+    table.push(value);
 }

@@ -3,7 +3,7 @@
 //! The player does as the TypeScript side does, credit included. The model knows nothing of credit.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
@@ -11,9 +11,7 @@ use super::decisions_at;
 use super::model::{Event, Model, Serial};
 use super::steps::{Setup, Step, Task, programs};
 use crate::scheduler::Scheduler;
-use crate::scheduler::message::{
-    Command, Credit, Decision, Millis, NEVER, NO_KEY, Reason, Remaining, RunId, Terms, Ticket,
-};
+use crate::scheduler::message::{Command, Credit, Decision, Millis, NEVER, Reason, Remaining, RunId, Terms, Ticket};
 use crate::scheduler::retry::Backoff;
 use crate::scheduler::sharing::Returns;
 use crate::scheduler::validity::Validator;
@@ -26,6 +24,7 @@ struct Run {
     task: Task,
     called_at: Millis,
     awaits_retry: bool,
+    is_item: bool,
 }
 
 /// What a ticket was issued for.
@@ -48,8 +47,12 @@ struct Player {
     started: Serial,
     fulfilled: u64,
     credit: Option<Credit>,
+    successors: VecDeque<Ticket>,
+    /// The credit's last instant.
+    deadline: Millis,
     adopted: RunId,
-    starts_on_credit: u64,
+    /// Starts, places and passes.
+    on_credit: [u64; 3],
     /// What the shared limit has granted, and what has come back.
     granted: Returns,
     returned: Returns,
@@ -68,7 +71,9 @@ impl Player {
             fulfilled: 0,
             credit: None,
             adopted: 0,
-            starts_on_credit: 0,
+            successors: VecDeque::new(),
+            deadline: NEVER,
+            on_credit: [0; 3],
             granted: Returns::default(),
             returned: Returns::default(),
         };
@@ -120,17 +125,26 @@ impl Player {
 
     fn submit(&mut self, task: Task) {
         let task = self.dated(task);
-        let is_covered =
-            |credit: &&mut Credit| credit.slots.min(credit.starts) > 0 && task.terms.weight == 1 && task.key == NO_KEY;
+        let is_covered = |credit: &&mut Credit| credit.slots.min(credit.starts) > 0 && task.is_plain();
         if let Some(credit) = self.credit.as_mut().filter(is_covered).filter(|_| task.terms.deadline > self.model.now) {
             (credit.slots, credit.starts) = (credit.slots - 1, credit.starts - 1);
             self.model.submit(Ticket::MAX, task, 1, u64::MAX);
             assert_eq!(std::mem::take(&mut self.model.events), [Event::Start(Ticket::MAX)], "the credit was too large");
-            self.starts_on_credit += 1;
+            self.on_credit[0] += 1;
             return self.begin(None, task);
         }
         let ticket = self.issue(task, None, 1);
-        self.send(Command::Submit { ticket, terms: task.terms, kind: 0, key: task.key });
+        let (Terms { priority, max_wait, deadline, .. }, now) = (task.terms, self.model.now);
+        let has_place =
+            |credit: &&mut Credit| credit.places > 0 && priority <= credit.priority && max_wait.min(deadline) == NEVER;
+        if let Some(credit) = self.credit.as_mut().filter(has_place).filter(|_| task.is_plain()) {
+            credit.places -= 1;
+            self.on_credit[1] += 1;
+            self.write(Command::Clock { now });
+        } else {
+            self.end_credit();
+        }
+        self.write(Command::Submit { ticket, terms: task.terms, kind: 0, key: task.key });
         self.model.submit(ticket, task, 1, u64::MAX);
     }
 
@@ -163,6 +177,8 @@ impl Player {
                 called_at,
                 ended_at,
             });
+        } else if let Some(&ticket) = self.successors.front().filter(|_| self.may_pass(serial)) {
+            return self.pass(serial, ticket);
         } else {
             let run = self.id_of(serial);
             self.send(Command::Finish { run, outcome: Outcome::Fulfilled });
@@ -170,6 +186,24 @@ impl Player {
         self.runs.remove(&serial);
         self.fulfilled += 1;
         self.model.finish(serial);
+    }
+
+    fn may_pass(&self, serial: Serial) -> bool {
+        let run = self.runs[&serial];
+        self.credit.is_some() && self.model.now < self.deadline && run.task.is_plain() && !run.is_item
+    }
+
+    fn pass(&mut self, serial: Serial, ticket: Ticket) {
+        let run = self.runs.remove(&serial).unwrap().id.unwrap();
+        self.successors.pop_front();
+        self.write(Command::Clock { now: self.model.now });
+        self.write(Command::Pass { run, outcome: Outcome::Fulfilled, ticket });
+        self.fulfilled += 1;
+        self.on_credit[2] += 1;
+        self.model.finish(serial);
+        assert_eq!(std::mem::take(&mut self.model.events), [Event::Start(ticket)], "the successor was wrong");
+        self.issues[ticket as usize].owed -= 1;
+        self.begin(Some(run), self.issues[ticket as usize].task);
     }
 
     fn retry(&mut self, serial: Serial, pause: Millis) {
@@ -190,9 +224,9 @@ impl Player {
     fn advance(&mut self, now: Millis) {
         let limit = |run: &Run| run.task.terms.deadline.min(run.called_at + run.task.timeout);
         let on_credit = self.runs.values().filter(|run| run.id.is_none());
-        let rings = on_credit.map(limit).fold(self.scheduler.next_deadline().0, f64::min) <= now;
+        let rings = on_credit.map(limit).fold(self.deadline, f64::min) <= now;
         self.model.advance(now);
-        if rings || self.credit.is_none_or(|credit| credit.slots.min(credit.starts) == 0) {
+        if rings || self.credit.is_none_or(|credit| credit.slots.min(credit.starts) + credit.places == 0) {
             self.send(Command::Clock { now });
         } else {
             self.model.fire();
@@ -273,6 +307,10 @@ impl Player {
                 ref serials => serials.iter().for_each(|serial| self.finish(*serial)),
             }
         }
+        let ticket_of =
+            |decision| if let Decision::Successor { ticket, .. } = decision { ticket } else { unreachable!() };
+        self.successors = self.scheduler.successors().map(ticket_of).collect();
+        self.deadline = self.scheduler.next_deadline().0;
         self.credit = Some(self.scheduler.credit()).filter(|_| !self.is_shared);
     }
 
@@ -282,6 +320,7 @@ impl Player {
             Decision::Start { ticket, run, .. } => {
                 let Issue { task, owner, .. } = self.issues[ticket as usize];
                 self.begin(Some(run), task);
+                self.runs.get_mut(&(self.started - 1)).unwrap().is_item = owner != ticket;
                 self.issues[owner as usize].owed -= 1;
                 if owner != ticket && self.issues[owner as usize].owed == 0 {
                     self.send(Command::EndBatch { batch: owner });
@@ -310,8 +349,9 @@ impl Player {
 
     fn call(&mut self, serial: Serial, id: Option<RunId>, task: Task) {
         let at = self.model.now;
-        self.runs.insert(serial, Run { id, task, called_at: at, awaits_retry: false });
-        if let Some(run) = id {
+        let is_item = self.runs.get(&serial).is_some_and(|run| run.is_item);
+        self.runs.insert(serial, Run { id, task, called_at: at, awaits_retry: false, is_item });
+        if let Some(run) = id.filter(|_| task.timeout < NEVER || self.scheduler.credit().reports_calls) {
             self.send(Command::Called { run, at, times_out_at: at + task.timeout });
         }
     }
@@ -347,6 +387,7 @@ impl Player {
                 .for_each(|step| self.play(step));
         }
         self.play(Step::Grant(None));
+        self.play(Step::SetPaused(false));
         assert!(self.issues.iter().all(|issue| issue.owed == 0), "a task never ended");
         assert_eq!((self.scheduler.is_vacant(), self.scheduler.next_deadline().0), (true, NEVER));
         let Returns { weight, started, unstarted } = self.returned;
@@ -369,14 +410,14 @@ fn in_order(mut events: Vec<Event>) -> Vec<Event> {
 #[test]
 fn the_scheduler_agrees_with_the_model() {
     let config = Config { cases: 4000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
-    let starts_on_credit = Cell::new(0);
+    let on_credit = Cell::new([0; 3]);
     let result = TestRunner::new(config).run(&programs(), |(setup, steps)| {
         let mut player = Player::new(&setup);
         steps.into_iter().for_each(|step| player.play(step));
         player.drain();
-        starts_on_credit.set(starts_on_credit.get() + player.starts_on_credit);
+        on_credit.set(std::array::from_fn(|index| on_credit.get()[index] + player.on_credit[index]));
         Ok(())
     });
     result.unwrap_or_else(|error| panic!("{error}"));
-    assert!(starts_on_credit.get() > 5000, "only {} starts were on credit", starts_on_credit.get());
+    assert!(on_credit.get().iter().all(|count| *count > 1000), "too little was on credit: {:?}", on_credit.get());
 }

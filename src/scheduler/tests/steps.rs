@@ -3,9 +3,9 @@
 use fastrand::Rng;
 use proptest::prelude::*;
 
-use super::settings;
+use super::{PLAIN, settings};
 use crate::scheduler::limits::Rate;
-use crate::scheduler::message::{KeyId, KeySettings, Millis, NEVER, Settings, Terms};
+use crate::scheduler::message::{KeyId, KeySettings, Millis, NEVER, NO_KEY, Settings, Terms};
 use crate::scheduler::queue::{Order, Overflow};
 
 #[derive(Clone, Debug)]
@@ -21,6 +21,12 @@ pub struct Task {
     pub terms: Terms,
     pub key: KeyId,
     pub timeout: Millis,
+}
+
+impl Task {
+    pub fn is_plain(self) -> bool {
+        self.terms.weight == 1 && self.key == NO_KEY
+    }
 }
 
 /// Each `pick` chooses among whatever there is when the step is played.
@@ -54,7 +60,7 @@ pub enum Step {
 }
 
 pub fn programs() -> impl Strategy<Value = (Setup, Vec<Step>)> {
-    // A quiet program leaves room for credit, and a busy one fills the queue.
+    // A quiet program has mostly plain tasks, and so runs on credit.
     let steps = |is_quiet| {
         let step = any::<u64>().no_shrink().prop_map(move |seed| step(&mut Rng::with_seed(seed), is_quiet));
         proptest::collection::vec(step, 0..400)
@@ -75,14 +81,14 @@ fn setup(random: &mut Rng) -> Setup {
 }
 
 fn step(random: &mut Rng, is_quiet: bool) -> Step {
-    match random.u32(if is_quiet { 16 } else { 0 }..130) {
+    match random.u32(0..130) {
         0..38 => Step::Submit(task(random, is_quiet)),
         38..42 => Step::Batch { task: task(random, false), count: random.u32(1..9), limit: random.u64(1..5) },
         42..68 => Step::Finish { pick: random.usize(..64) },
         68..74 => Step::Retry { pick: random.usize(..64), pause: one_of(random, &[0.0, 3.0, 25.0]) },
         74..86 => Step::Advance(f64::from(random.u32(0..12) * one_of(random, &[1, 1, 1, 10]))),
-        86 => Step::SetRate(rate(random)),
-        87..91 => Step::Cancel { pick: random.u32(0..10) },
+        86 if !is_quiet => Step::SetRate(rate(random)),
+        86..91 => Step::Cancel { pick: random.u32(0..10) },
         91..95 => Step::SetPaused(random.u8(..4) == 0),
         95..97 => Step::SetConcurrency(random.u64(1..6)),
         97..99 => Step::SetMaxQueue(random.u64(0..12)),
@@ -94,6 +100,13 @@ fn step(random: &mut Rng, is_quiet: bool) -> Step {
 
 fn task(random: &mut Rng, is_quiet: bool) -> Task {
     let is_plain = is_quiet && random.u8(..8) > 0;
+    if is_plain && random.u8(..4) > 0 {
+        return Task {
+            terms: Terms { priority: one_of(random, &[0.0, 0.0, 0.0, -1.0, 1.0]), ..PLAIN },
+            key: NO_KEY,
+            timeout: NEVER,
+        };
+    }
     let terms = Terms {
         priority: one_of(random, &[0.0, 0.0, -0.0, 1.0, 2.5, -1.0, -7.0]),
         max_wait: one_of(random, &[NEVER, NEVER, NEVER, 0.0, 5.0, 40.0]),
