@@ -127,6 +127,11 @@ export class ArrayFeeder<I> implements Feeder<I>, TicketHolder, Borrower {
     if (isRefilled) batch.driver.send.refilled(batch.ticket);
   }
 
+  /** One waiter stands for as many items as may start, so there is nothing to read. */
+  readOn(): void {
+    if (this.#isRefilled && !this.#batch.isHalted) this.#batch.driver.send.refilled(this.#batch.ticket);
+  }
+
   retire(): void {
     this.#batch.driver.tickets.free(this.#ticket);
     this.#batch.driver.keys?.release(this.#keyId);

@@ -110,20 +110,16 @@ export class Stream<I, R> extends Batch<I> {
 
   protected onFinish(): void {
     this.#host.streams.delete(this);
-    if (this.failure?.reason === Reason.Closed) {
-      for (const { index, value } of this.feeder.takeWaiting())
-        this.report(index, value, false, errorFor(this, Reason.Closed, false));
+    const { reason, error } = this.failure ?? {};
+    // In order, an item that its key held back and that never started would hide the results behind it.
+    const last = this.plan.ordered ? [...this.#results.keys()].reduce((a, b) => Math.max(a, b), -1) : -1;
+    for (const { index, value } of this.feeder.takeWaiting()) {
+      if (reason === Reason.Closed) this.report(index, value, false, errorFor(this, reason, false));
+      else if (index < last)
+        this.report(index, value, false, reason === undefined ? error : errorFor(this, reason, false));
     }
-    if (this.plan.ordered) this.#closeGaps();
     this.#finished = true;
     this.#deliver();
-  }
-
-  /** An item that its key held back, and that never started, must not hide the results behind it. */
-  #closeGaps(): void {
-    const results = [...this.#results.values()].sort((a, b) => a.index - b.index);
-    this.#results.clear();
-    results.forEach((result, place) => this.#results.set(this.#answered + place, result));
   }
 
   #pull(resolve: (step: Step<I, R> | Promise<never>) => void): void {

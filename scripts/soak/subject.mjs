@@ -97,8 +97,8 @@ export class Subject {
       occupancy.enter(call, limit);
       entered.push(occupancy);
     };
-    // A retry keeps its slot, and so does a task that awaits a shared permit.
-    const mayHaveHadSlot = attempt > 1 || this.shared;
+    // A retry keeps its slot.
+    const mayHaveHadSlot = attempt > 1;
     const since = Math.max(call.submission.limitPosition, mayHaveHadSlot ? 0 : this.#restPosition);
     enter(this.#occupancy, this.limits.highestSince(since));
     if (attempt === 1) this.#firstAttempts++;

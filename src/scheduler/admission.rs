@@ -38,6 +38,7 @@ impl Scheduler {
         let waiter = *self.tickets.waiter(ticket);
         let is_alone = self.queue.len() == 0 && waiter.load.key == NO_KEY && self.runs.first_due().is_none();
         if is_alone && self.limits.block(Need::of(waiter.load.weight)).is_none() {
+            self.queue.note_direct_start();
             return self.start(ticket, waiter);
         }
         // Joining first lets the ordinary rules say whether it is next, and whether it is the one to go.

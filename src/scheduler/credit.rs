@@ -75,6 +75,7 @@ impl Scheduler {
         self.now = self.now.max(ended_at);
         self.limits.rate.log(called_at);
         self.limits.advance(self.now);
+        self.queue.note_direct_start();
         self.ledger.count(kind, Counter::Submitted, self.now);
         self.ledger.started(kind, times, self.now);
         self.ledger.ended(kind, outcome, times, self.now);
@@ -83,6 +84,7 @@ impl Scheduler {
 
     pub(super) fn adopt(&mut self, id: RunId, batch: Option<Ticket>, kind: KindId, deadline: Millis, times: Times) {
         self.now = self.now.max(times.started_at);
+        self.queue.note_direct_start();
         self.ledger.count(kind, Counter::Submitted, self.now);
         self.ledger.started(kind, times, self.now);
         if let Some(batch) = batch {

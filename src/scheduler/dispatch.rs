@@ -61,7 +61,9 @@ impl Scheduler {
     pub(super) fn next_waiter(&self) -> Option<(Ticket, Waiter)> {
         let ticket = match &self.claims {
             // A pause lets through only those that had their slots before it.
-            Some(claims) if self.is_paused() => claims.first().filter(|(_, load)| self.queue.fits_key(*load))?.0,
+            Some(claims) if self.is_paused() => {
+                self.first_in_line_with(claims.first().filter(|(_, load)| self.queue.fits_key(*load))?.0)
+            }
             _ => self.queue.next()?,
         };
         let waiter = *self.tickets.find_waiter(ticket)?;

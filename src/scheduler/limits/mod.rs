@@ -30,12 +30,6 @@ impl Need {
     pub const fn of(weight: u64) -> Self {
         Self { weight, claimed: 0 }
     }
-
-    /// Whether the pool has given it its slots already.
-    #[inline]
-    fn has_slots(self) -> bool {
-        self.weight <= self.claimed
-    }
 }
 
 /// How many more tasks of weight 1 a limit would let through.

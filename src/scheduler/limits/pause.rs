@@ -11,7 +11,7 @@ pub struct Pause {
 impl Limit for Pause {
     #[inline]
     fn blocks_until(&self, need: Need) -> Option<Millis> {
-        (self.is_on && !need.has_slots()).then_some(NEVER)
+        (self.is_on && need.weight > need.claimed).then_some(NEVER)
     }
 
     fn room(&self) -> Room {

@@ -38,7 +38,7 @@ impl Slots {
 impl Limit for Slots {
     #[inline]
     fn blocks_until(&self, need: Need) -> Option<Millis> {
-        (!need.has_slots() && !self.fits(need.weight)).then_some(NEVER)
+        (need.weight > 0 && !self.fits(need.weight)).then_some(NEVER)
     }
 
     fn room(&self) -> Room {

@@ -229,6 +229,12 @@ impl Queue {
         }
     }
 
+    /// A task has started that never joined.
+    #[inline]
+    pub fn note_direct_start(&mut self) {
+        self.direction.batch_went_last = false;
+    }
+
     /// The next waiter needs more slots than are free.
     pub fn gather_for(&mut self, ticket: Ticket) {
         self.gathering = Some(ticket).filter(|_| self.order == Order::AdaptiveLifo);

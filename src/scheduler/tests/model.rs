@@ -334,8 +334,8 @@ impl Model {
     }
 
     fn may_start_locally(&self, weight: u64) -> bool {
-        let has_slots =
-            weight <= self.claimed() || !self.paused && fits(weight, self.used(|_| true), self.settings.concurrency);
+        let is_unpaused = weight <= self.claimed() || !self.paused;
+        let has_slots = weight == 0 || is_unpaused && fits(weight, self.used(|_| true), self.settings.concurrency);
         has_slots && self.starts_left() > 0
     }
 
