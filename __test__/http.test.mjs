@@ -152,6 +152,7 @@ for (const [name, makeServer] of Object.entries(servers)) {
         [() => ({ priority: NaN }), /Expected `priority` to be a finite number, got NaN/],
         [() => ({ timeout: 5 }), /unknown option `timeout`/],
         [async () => ({ priority: 1 }), /not a Promise/],
+        [() => Promise.reject(new Error('no tenant')), /not a Promise/],
       ];
       for (const [options, message] of cases) {
         const { send } = await listen(t, await makeServer(limitRequests(pool, options), () => 'got through'));

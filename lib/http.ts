@@ -1,6 +1,7 @@
 // The `spillway/http` entry. It uses only Pool's public API.
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Http2ServerRequest, Http2ServerResponse } from 'node:http2';
+import { types } from 'node:util';
 import type { Permit, Pool, PoolError, TaskOptions } from 'spillway';
 import { type Response, whenClosed } from './http/closing.js';
 import { checkHook, checkOptions, describe, wrongType } from './options/check.js';
@@ -96,6 +97,8 @@ function checkResponse(value: unknown): void {
 }
 
 function checkChosen(chosen: TaskOptions): TaskOptions {
+  // It is refused below, and nobody will await it.
+  if (types.isPromise(chosen)) chosen.catch(() => {});
   checkOptions('options(request)', chosen, REQUEST_OPTIONS);
   // A Promise holds no unknown option, so it would pass as an empty object.
   if ('then' in chosen) throw wrongType('options(request)', 'an object, not a Promise', chosen);
