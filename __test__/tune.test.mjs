@@ -231,6 +231,19 @@ test('an abort rejects at once and aborts the tasks, even those that ignore it',
   }
 });
 
+test('an abort is heard between steps though an earlier listener stops the event', async (t) => {
+  const clock = virtualClock(t);
+  captureWarnings(t);
+  const controller = new AbortController();
+  controller.signal.addEventListener('abort', (event) => event.stopImmediatePropagation());
+  const view = watch(tune(never, { limits: [3], duration: 1_000, timeout: 2_000, signal: controller.signal }));
+  await clock.advance(2_500);
+  controller.abort('enough');
+  await settle();
+  assert.deepEqual(view, { status: 'rejected', reason: 'enough' });
+  await clock.advance(5_000);
+});
+
 test('a signal that has aborted calls nothing', async (t) => {
   const task = t.mock.fn();
   await assert.rejects(tune(task, { signal: AbortSignal.abort(new Error('early')) }), /early/);

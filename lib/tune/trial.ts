@@ -1,5 +1,6 @@
 // Measures one limit. Counting the tasks that end in a fixed window would misjudge slow ones, and see nothing of those
 // that outlast it. So each slot has a caller, timed over its own whole tasks, and the callers' rates are added up.
+import { addAbortListener } from 'node:events';
 import type { Adviser } from '../binding.js';
 import { now } from '../clock.js';
 import type { Latency } from '../observe/types.js';
@@ -115,10 +116,10 @@ export class Trial {
   async #close(): Promise<void> {
     const { signal } = this.#plan;
     if (signal?.aborted) throw signal.reason;
-    let onAbort = (): void => {};
+    let listener: Disposable | undefined;
     await new Promise<void>((resolve, reject) => {
-      signal?.addEventListener('abort', (onAbort = () => reject(signal.reason)));
+      listener = signal && addAbortListener(signal, () => reject(signal.reason));
       this.#pool.close().then(resolve, reject);
-    }).finally(() => signal?.removeEventListener('abort', onAbort));
+    }).finally(() => listener?.[Symbol.dispose]());
   }
 }
