@@ -68,10 +68,10 @@ interface RedisLimitOptions extends SharedLimitOptions {
   url: string;
   /** PEM certificates to trust for `rediss://`. Default: the system's. */
   ca?: string | undefined;
-  /** A dead member's slots come back within this time. From 100; default 10 000. */
+  /** A dead member's permits come back within this time. From 100; default 10 000. */
   lease?: number | undefined;
   /**
-   * Slots this process may use on its own while Redis is out of reach. Required, because either answer can
+   * Permits this process may use on its own while Redis is out of reach. Required, because either answer can
    * hurt. With 0 nothing starts, and a running task whose lease runs out is aborted with LEASE_LOST.
    */
   fallbackConcurrency: number;
@@ -91,6 +91,11 @@ interface TaskContext {
   readonly signal: AbortSignal;
   /** 1 on the first try. */
   readonly attempt: number;
+  /**
+   * What this attempt really cost, in place of the estimate, for the quotas that it names. A refund can be used at once;
+   * an excess counts from now. It may be destructured, and called after the attempt has ended.
+   */
+  readonly charge: (cost: Cost) => void;
 }
 interface TaskOptions {
   /** Any finite number. Higher starts first; equals start in arrival order. Default 0. */
@@ -112,6 +117,8 @@ interface TaskOptions {
   weight?: number | undefined;
   /** Its bulkhead (a tenant, a host): see `PoolOptions.perKey`. Any number of distinct keys. */
   key?: string | undefined;
+  /** Charged to the quotas at the start of each attempt. A name that the pool and `perKey` do not declare is a TypeError. */
+  cost?: Cost | undefined;
   /** Its label in statistics. Default 'default'. Past 100 distinct kinds, new ones count as 'other'. */
   kind?: string | undefined;
 }
@@ -122,7 +129,7 @@ interface RetryOptions {
   delay?: number | undefined;
   /** Default 2. */
   factor?: number | undefined;
-  /** Default 30 000. */
+  /** Default 30 000, or 120 000 with `cooldown`. */
   maxDelay?: number | undefined;
   /** Draw each pause evenly between 0 and its length. Default true. */
   jitter?: boolean | undefined;
@@ -136,13 +143,16 @@ interface RetryOptions {
    * Anything unusable means the backoff. A pause above `maxDelay` ends the retries.
    */
   after?: ((error: unknown) => number | string | null | undefined) | undefined;
+  /** Who else waits out a pause that `after` gives, even one that ends this task's retries. Default: nobody. */
+  cooldown?: 'key' | 'pool' | undefined;
 }
 /**
  * A batch is admitted once, as one waiter, however long its source is. `maxQueue`, `overflow` and
  * `maxWait` apply until its first item starts; from then on it is never refused or evicted.
- * `timeout`, `retry`, `weight` and `key` apply to each item; `deadline` and `signal` to the whole.
+ * `timeout`, `retry`, `weight`, `key` and `cost` apply to each item; `deadline` and `signal` to the whole.
  */
-interface BatchOptions<I = unknown> extends Omit<TaskOptions, 'weight' | 'key'> {
+interface BatchOptions<I = unknown> extends Omit<TaskOptions, 'weight' | 'key' | 'cost'> {
+  cost?: Cost | ((item: I) => Cost) | undefined;
   weight?: number | ((item: I) => number) | undefined;
   key?: string | ((item: I) => string) | undefined;
   /** This batch's own limit in slots, inside the pool's: one request's share of a process-wide pool. */
@@ -180,7 +190,7 @@ type SettledResults<T extends readonly Task<unknown>[]> = {
   -readonly [K in keyof T]: PromiseSettledResult<Awaited<ReturnType<T[K]>>>;
 };
 /** The options of a batch that has a private pool. */
-type Alone<O> = Omit<O, 'concurrency' | 'priority' | 'maxWait' | 'key' | 'kind' | 'buffer'>;
+type Alone<O> = Omit<O, 'concurrency' | 'priority' | 'maxWait' | 'key' | 'kind' | 'cost' | 'buffer'>;
 interface PoolOptions extends Pick<TaskOptions, 'maxWait' | 'timeout' | 'retry'> {
   /** Slots: a whole number from 1, or Infinity. */
   concurrency: number;
@@ -213,17 +223,39 @@ interface PoolOptions extends Pick<TaskOptions, 'maxWait' | 'timeout' | 'retry'>
       }
     | undefined;
   rate?: Rate | undefined;
+  /**
+   * Named rates, all of which hold: the attempts that start in any window cost at most `limit`. A costly waiter is not
+   * overtaken by cheap ones, and one that costs more than `limit` starts when the window is empty.
+   */
+  quotas?: Quotas | undefined;
   /** Bounds for each `key`, in this pool alone. A waiter held back by its key holds nobody else back. */
-  perKey?:
-    | {
-        concurrency: number;
-        maxQueue?: number | undefined;
-      }
-    | undefined;
+  perKey?: PerKeyOptions | undefined;
   /** A wider limit, of which each running task also holds its `weight`. */
   shared?: SharedLimit | undefined;
   /** Moves `concurrency` by itself, from measured latency and failures. `concurrency` is where it begins. */
   adaptive?: AdaptiveOptions | undefined;
+}
+interface KeyLimits {
+  /** Default Infinity. */
+  concurrency?: number | undefined;
+  /** Default Infinity. */
+  maxQueue?: number | undefined;
+  /** A key's use is remembered until it no longer matters, even while the key is idle. Then it takes no memory. */
+  rate?: Rate | undefined;
+  quotas?: Quotas | undefined;
+  /** With `fair`: its size beside other keys. Above 0. Default 1. */
+  share?: number | undefined;
+}
+interface PerKeyOptions extends KeyLimits {
+  /**
+   * Within a priority, keys that keep waiting divide whatever is scarce (slot time, the rate or a quota) in proportion
+   * to their `share`, however long or costly their tasks are. Nothing is left idle for it, and an idle key saves nothing
+   * up. In a full queue a newcomer takes the place of a waiter, of no higher priority, from the key that has most, if
+   * that is more than its own would then have. Tasks without a key count as one key. Default false.
+   */
+  fair?: boolean | undefined;
+  /** Overrides for one key, such as a paid tier. Asked when an idle key becomes active. If it throws, that task fails. */
+  limitsFor?: ((key: string) => KeyLimits | undefined) | undefined;
 }
 interface AdaptiveOptions {
   /** A whole number from 1. */
@@ -241,6 +273,10 @@ interface Rate {
   limit: number;
   interval: number;
 }
+/** Rates by name, of which a pool may use 8 in its life. In each, a start counts for its `cost`. */
+type Quotas = Readonly<Record<string, Rate>>;
+/** Amounts by quota name: finite numbers from 0. A quota that is not named costs 1. */
+type Cost = Readonly<Record<string, number>>;
 /** `settled` never rejects, so a handler may answer 202 and walk away. */
 type Offer<T> =
   | {
@@ -255,6 +291,8 @@ type Offer<T> =
 interface Permit extends Disposable {
   /** Aborts as a task's does; `abortGrace` later the slot is taken back. */
   readonly signal: AbortSignal;
+  /** As a task's. */
+  readonly charge: (cost: Cost) => void;
   /** With an error, the task counts as failed. */
   release(error?: unknown): void;
 }
@@ -428,6 +466,9 @@ declare class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
   /** Takes effect at once, and counts the starts that the previous rate still remembered. */
   get rate(): Rate | undefined;
   set rate(value: Rate | undefined);
+  /** Takes effect at once, and remembers what was used under the same name. */
+  get quotas(): Quotas | undefined;
+  set quotas(value: Quotas | undefined);
   /** Tasks that hold a slot, counting what was submitted earlier in the same tick. */
   get running(): number;
   /** Waiters, counting what was submitted earlier in the same tick. */
@@ -437,6 +478,16 @@ declare class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
   /** Gives no more slots until `resume`. A closed pool cannot be paused. */
   pause(): void;
   resume(): void;
+  /**
+   * Starts no attempt, retries included, for this long: milliseconds, or a Retry-After header as it came. With a `key`,
+   * only that key waits. A later call can only lengthen it.
+   */
+  cooldown(
+    duration: number | string,
+    options?: {
+      key?: string | undefined;
+    },
+  ): void;
   /** Resolves when a task would not be refused. One caller wakes for each free place. */
   ready(options?: { signal?: AbortSignal | undefined }): Promise<void>;
   /** Resolves when nothing runs or waits. */
@@ -529,17 +580,21 @@ export type {
   AdviceOptions,
   Alone,
   BatchOptions,
+  Cost,
+  KeyLimits,
   KindStats,
   Latency,
   MapOptions,
   Mapper,
   Offer,
   Outcome,
+  PerKeyOptions,
   Permit,
   PoolErrorCode,
   PoolEvents,
   PoolOptions,
   PoolStats,
+  Quotas,
   Rate,
   RedisLimit,
   RedisLimitEvents,

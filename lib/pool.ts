@@ -14,9 +14,11 @@ import { takeMetrics, takeStats } from './observe/snapshots.js';
 import type { PoolEvents, PoolStats } from './observe/types.js';
 import { checkWithinBounds } from './options/adaptive.js';
 import { MAP_OPTIONS, SETTLED_OPTIONS, STREAM_OPTIONS } from './options/batch.js';
-import { checkDuration, checkOptions, checkSignal, checkTask, rejected } from './options/check.js';
+import { checkDuration, checkOptions, checkSignal, checkString, checkTask, rejected } from './options/check.js';
 import { checkConcurrency, checkMaxQueue, checkRate } from './options/limits.js';
 import { parseSettings } from './options/pool.js';
+import { checkQuotas } from './options/quotas.js';
+import { checkCooldown } from './options/retry.js';
 import { parseTerms, TASK_OPTIONS, type Terms } from './options/terms.js';
 import { Reason } from './protocol.js';
 import { checkShared } from './shared/member.js';
@@ -27,6 +29,7 @@ import type {
   Offer,
   Permit,
   PoolOptions,
+  Quotas,
   Rate,
   Results,
   SettledResults,
@@ -42,6 +45,7 @@ const SETTLED: Form = { options: SETTLED_OPTIONS, allowAsync: false };
 const STREAM: Form = { options: STREAM_OPTIONS, allowAsync: true };
 const PERMIT_OPTIONS = new Set([...TASK_OPTIONS].filter((name) => name !== 'retry'));
 const READY_OPTIONS = new Set(['signal']);
+const COOLDOWN_OPTIONS = new Set(['key']);
 const CLOSE_OPTIONS = new Set(['grace']);
 
 /**
@@ -55,6 +59,7 @@ export class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
   readonly #defaults: Terms;
   #maxQueue: number;
   #rate: Rate | undefined;
+  #quotas: Quotas | undefined;
   #waiting: Waiting | undefined;
   #streams: Set<{ drain(): void }> | undefined;
 
@@ -66,20 +71,21 @@ export class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
     this.#defaults = settings.defaults;
     this.#maxQueue = settings.maxQueue;
     this.#rate = settings.rate;
+    this.#quotas = settings.quotas;
   }
 
   /** Runs `task` when it has a slot, and settles as it does. A refusal rejects with a PoolError. */
   run<T>(task: Task<T>, options?: TaskOptions): Promise<T> {
     return new Promise((resolve, reject) => {
       checkTask('task', task);
-      this.#submit(task, parseTerms(options, this.#defaults, TASK_OPTIONS), resolve, reject);
+      this.#submit(task, this.#termsOf(options, TASK_OPTIONS), resolve, reject);
     });
   }
 
   /** `run`, with the admission known at once: for answering 202 or 503. */
   offer<T>(task: Task<T>, options?: TaskOptions): Offer<T> {
     checkTask('task', task);
-    const terms = parseTerms(options, this.#defaults, TASK_OPTIONS);
+    const terms = this.#termsOf(options, TASK_OPTIONS);
     let settle: (result: PromiseSettledResult<T>) => void;
     const settled = new Promise<PromiseSettledResult<T>>((resolve) => (settle = resolve));
     const error = this.#submit(
@@ -94,7 +100,7 @@ export class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
   /** A slot for work that outlives one function, such as a response body being streamed. */
   acquire(options?: Omit<TaskOptions, 'retry'>): Promise<Permit> {
     return new Promise((resolve, reject) => {
-      const terms = parseTerms(options, this.#defaults, PERMIT_OPTIONS);
+      const terms = this.#termsOf(options, PERMIT_OPTIONS);
       this.#waiting?.onSubmission();
       acquire(this.#driver, terms, resolve, reject);
     });
@@ -106,7 +112,7 @@ export class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
     options?: TaskOptions,
   ): (...args: A) => Promise<R> {
     checkTask('fn', fn);
-    const terms = parseTerms(options, this.#defaults, TASK_OPTIONS);
+    const terms = this.#termsOf(options, TASK_OPTIONS);
     const run = (task: Task<R>): Promise<R> =>
       new Promise((resolve, reject) => this.#submit(task, terms, resolve, reject));
     return function (this: unknown, ...args) {
@@ -154,7 +160,7 @@ export class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
     mapper: Mapper<I, R>,
     options?: StreamOptions<I>,
   ): AsyncIterableIterator<StreamResult<I, Awaited<R>>> {
-    const work = parseWork(STREAM, this.#defaults, items, mapper, options);
+    const work = parseWork(STREAM, this.#defaults, items, mapper, options, this.#driver);
     const host = { streams: (this.#streams ??= new Set()), onSubmission: () => this.#waiting?.onSubmission() };
     return new Stream<I, Awaited<R>>(this.#driver, work, host).iterator();
   }
@@ -193,6 +199,18 @@ export class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
     this.#driver.renewCredit();
   }
 
+  /** Takes effect at once, and remembers what was used under the same name. */
+  get quotas(): Quotas | undefined {
+    return this.#quotas;
+  }
+
+  set quotas(value: Quotas | undefined) {
+    const quotas = checkQuotas('quotas', value);
+    this.#driver.send.setQuotas(this.#driver.quotaNames().declareForPool(quotas));
+    this.#quotas = quotas;
+    this.#driver.renewCredit();
+  }
+
   /** Tasks that hold a slot, counting what was submitted earlier in the same tick. */
   get running(): number {
     return this.#driver.status().running;
@@ -218,6 +236,18 @@ export class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
 
   resume(): void {
     this.#driver.send.resume();
+  }
+
+  /**
+   * Starts no attempt, retries included, for this long: milliseconds, or a Retry-After header as it came. With a `key`,
+   * only that key waits. A later call can only lengthen it.
+   */
+  cooldown(duration: number | string, options: { key?: string | undefined } = {}): void {
+    const pause = checkCooldown(duration);
+    checkOptions('options', options, COOLDOWN_OPTIONS);
+    const key = options.key === undefined ? undefined : checkString('key', options.key);
+    if (key !== undefined) this.#driver.requireKeys('a cooldown has a `key`');
+    this.#driver.coolDown(pause, key);
   }
 
   /** Resolves when a task would not be refused. One caller wakes for each free place. */
@@ -283,6 +313,13 @@ export class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
     });
   }
 
+  #termsOf(options: TaskOptions | undefined, known: ReadonlySet<string>): Terms {
+    if (options === undefined) return this.#defaults;
+    const terms = parseTerms(options, this.#defaults, known);
+    this.#driver.checkTerms(terms, false);
+    return terms;
+  }
+
   #submit<T>(task: Task<T>, terms: Terms, onValue: (value: T) => void, onError: (error: unknown) => void): TaskJob {
     this.#waiting?.onSubmission();
     const job = new TaskJob(this.#driver, terms, task, onValue, onError);
@@ -298,7 +335,7 @@ export class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
     options: MapOptions<I> | undefined,
   ): Promise<T> {
     try {
-      const work = parseWork(form, this.#defaults, items, mapper, options);
+      const work = parseWork(form, this.#defaults, items, mapper, options, this.#driver);
       this.#waiting?.onSubmission();
       return collect(this.#driver, work);
     } catch (error) {

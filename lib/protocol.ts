@@ -4,6 +4,8 @@ export const enum Layout { Status = 16, Commands = 31, Decisions = 4127 }
 
 export const LONGEST_FEED = 4096;
 
+export const MOST_QUOTAS = 8;
+
 export const memory = new Float64Array(10271);
 
 export interface Sink {
@@ -19,7 +21,7 @@ export interface BudgetSettings { ratio: number, minPerSecond: number }
 
 export const enum Cause { Headroom, Latency, Overload, Probe }
 
-export interface KeySettings { concurrency: number, maxQueue: number }
+export interface KeySettings { concurrency: number, maxQueue: number, rate: Rate | undefined, quotas: ReadonlyArray<Rate | undefined>, share: number }
 
 export const enum Mode { Apply, Inspect, Poll, Free }
 
@@ -37,7 +39,7 @@ export interface Rejection { reason: Reason, outcome: Outcome, retryAfterMs: num
 
 export const enum Remaining { Ready, Later, Nothing }
 
-export interface Settings { concurrency: number, maxQueue: number, overflow: Overflow, order: Order, perKey: KeySettings | undefined, retryBudget: BudgetSettings | undefined, abortGrace: number, keepsStats: boolean }
+export interface Settings { concurrency: number, maxQueue: number, overflow: Overflow, order: Order, perKey: KeySettings | undefined, isFair: boolean, retryBudget: BudgetSettings | undefined, abortGrace: number, keepsStats: boolean }
 
 export interface Terms { priority: number, maxWait: number, deadline: number, weight: number }
 
@@ -134,7 +136,7 @@ export class Commands {
   }
 
   open(settings: Settings, seed: number, now: number): void {
-    const offset = this.sink.reserve(15);
+    const offset = this.sink.reserve(44);
     memory[offset + 0] = 0;
     memory[offset + 1] = settings.concurrency;
     memory[offset + 2] = settings.maxQueue;
@@ -143,13 +145,42 @@ export class Commands {
     memory[offset + 5] = settings.perKey === undefined ? 0 : 1;
     memory[offset + 6] = settings.perKey?.concurrency ?? 0;
     memory[offset + 7] = settings.perKey?.maxQueue ?? 0;
-    memory[offset + 8] = settings.retryBudget === undefined ? 0 : 1;
-    memory[offset + 9] = settings.retryBudget?.ratio ?? 0;
-    memory[offset + 10] = settings.retryBudget?.minPerSecond ?? 0;
-    memory[offset + 11] = settings.abortGrace;
-    memory[offset + 12] = settings.keepsStats ? 1 : 0;
-    memory[offset + 13] = seed;
-    memory[offset + 14] = now;
+    memory[offset + 8] = settings.perKey?.rate === undefined ? 0 : 1;
+    memory[offset + 9] = settings.perKey?.rate?.limit ?? 0;
+    memory[offset + 10] = settings.perKey?.rate?.interval ?? 0;
+    memory[offset + 11] = settings.perKey?.quotas?.[0] === undefined ? 0 : 1;
+    memory[offset + 12] = settings.perKey?.quotas?.[0]?.limit ?? 0;
+    memory[offset + 13] = settings.perKey?.quotas?.[0]?.interval ?? 0;
+    memory[offset + 14] = settings.perKey?.quotas?.[1] === undefined ? 0 : 1;
+    memory[offset + 15] = settings.perKey?.quotas?.[1]?.limit ?? 0;
+    memory[offset + 16] = settings.perKey?.quotas?.[1]?.interval ?? 0;
+    memory[offset + 17] = settings.perKey?.quotas?.[2] === undefined ? 0 : 1;
+    memory[offset + 18] = settings.perKey?.quotas?.[2]?.limit ?? 0;
+    memory[offset + 19] = settings.perKey?.quotas?.[2]?.interval ?? 0;
+    memory[offset + 20] = settings.perKey?.quotas?.[3] === undefined ? 0 : 1;
+    memory[offset + 21] = settings.perKey?.quotas?.[3]?.limit ?? 0;
+    memory[offset + 22] = settings.perKey?.quotas?.[3]?.interval ?? 0;
+    memory[offset + 23] = settings.perKey?.quotas?.[4] === undefined ? 0 : 1;
+    memory[offset + 24] = settings.perKey?.quotas?.[4]?.limit ?? 0;
+    memory[offset + 25] = settings.perKey?.quotas?.[4]?.interval ?? 0;
+    memory[offset + 26] = settings.perKey?.quotas?.[5] === undefined ? 0 : 1;
+    memory[offset + 27] = settings.perKey?.quotas?.[5]?.limit ?? 0;
+    memory[offset + 28] = settings.perKey?.quotas?.[5]?.interval ?? 0;
+    memory[offset + 29] = settings.perKey?.quotas?.[6] === undefined ? 0 : 1;
+    memory[offset + 30] = settings.perKey?.quotas?.[6]?.limit ?? 0;
+    memory[offset + 31] = settings.perKey?.quotas?.[6]?.interval ?? 0;
+    memory[offset + 32] = settings.perKey?.quotas?.[7] === undefined ? 0 : 1;
+    memory[offset + 33] = settings.perKey?.quotas?.[7]?.limit ?? 0;
+    memory[offset + 34] = settings.perKey?.quotas?.[7]?.interval ?? 0;
+    memory[offset + 35] = settings.perKey?.share ?? 0;
+    memory[offset + 36] = settings.isFair ? 1 : 0;
+    memory[offset + 37] = settings.retryBudget === undefined ? 0 : 1;
+    memory[offset + 38] = settings.retryBudget?.ratio ?? 0;
+    memory[offset + 39] = settings.retryBudget?.minPerSecond ?? 0;
+    memory[offset + 40] = settings.abortGrace;
+    memory[offset + 41] = settings.keepsStats ? 1 : 0;
+    memory[offset + 42] = seed;
+    memory[offset + 43] = now;
   }
 
   clock(now: number): void {
@@ -158,9 +189,22 @@ export class Commands {
     memory[offset + 1] = now;
   }
 
+  price(cost: ReadonlyArray<number>): void {
+    const offset = this.sink.reserve(9);
+    memory[offset + 0] = 2;
+    memory[offset + 1] = cost[0] ?? 0;
+    memory[offset + 2] = cost[1] ?? 0;
+    memory[offset + 3] = cost[2] ?? 0;
+    memory[offset + 4] = cost[3] ?? 0;
+    memory[offset + 5] = cost[4] ?? 0;
+    memory[offset + 6] = cost[5] ?? 0;
+    memory[offset + 7] = cost[6] ?? 0;
+    memory[offset + 8] = cost[7] ?? 0;
+  }
+
   submit(ticket: number, terms: Terms, kind: number, key: number): void {
     const offset = this.sink.reserve(8);
-    memory[offset + 0] = 2;
+    memory[offset + 0] = 3;
     memory[offset + 1] = ticket;
     memory[offset + 2] = terms.priority;
     memory[offset + 3] = terms.maxWait;
@@ -172,13 +216,13 @@ export class Commands {
 
   cancel(ticket: number): void {
     const offset = this.sink.reserve(2);
-    memory[offset + 0] = 3;
+    memory[offset + 0] = 4;
     memory[offset + 1] = ticket;
   }
 
   openBatch(ticket: number, terms: Terms, kind: number, limit: number, probe: boolean, hasStarted: boolean): void {
     const offset = this.sink.reserve(10);
-    memory[offset + 0] = 4;
+    memory[offset + 0] = 5;
     memory[offset + 1] = ticket;
     memory[offset + 2] = terms.priority;
     memory[offset + 3] = terms.maxWait;
@@ -192,7 +236,7 @@ export class Commands {
 
   feed(ticket: number, batch: number, count: number, weight: number, key: number, remaining: Remaining, looksPast: boolean): void {
     const offset = this.sink.reserve(8);
-    memory[offset + 0] = 5;
+    memory[offset + 0] = 6;
     memory[offset + 1] = ticket;
     memory[offset + 2] = batch;
     memory[offset + 3] = count;
@@ -204,19 +248,19 @@ export class Commands {
 
   refilled(batch: number): void {
     const offset = this.sink.reserve(2);
-    memory[offset + 0] = 6;
+    memory[offset + 0] = 7;
     memory[offset + 1] = batch;
   }
 
   endBatch(batch: number): void {
     const offset = this.sink.reserve(2);
-    memory[offset + 0] = 7;
+    memory[offset + 0] = 8;
     memory[offset + 1] = batch;
   }
 
   ran(kind: number, outcome: Outcome, submittedAt: number, startedAt: number, calledAt: number, endedAt: number): void {
     const offset = this.sink.reserve(7);
-    memory[offset + 0] = 8;
+    memory[offset + 0] = 9;
     memory[offset + 1] = kind;
     memory[offset + 2] = outcome;
     memory[offset + 3] = submittedAt;
@@ -227,7 +271,7 @@ export class Commands {
 
   adopt(run: number, batch: number | undefined, kind: number, deadline: number, submittedAt: number, startedAt: number): void {
     const offset = this.sink.reserve(8);
-    memory[offset + 0] = 9;
+    memory[offset + 0] = 10;
     memory[offset + 1] = run;
     memory[offset + 2] = batch === undefined ? 0 : 1;
     memory[offset + 3] = batch ?? 0;
@@ -239,7 +283,7 @@ export class Commands {
 
   pass(run: number, outcome: Outcome, ticket: number): void {
     const offset = this.sink.reserve(4);
-    memory[offset + 0] = 10;
+    memory[offset + 0] = 11;
     memory[offset + 1] = run;
     memory[offset + 2] = outcome;
     memory[offset + 3] = ticket;
@@ -247,7 +291,7 @@ export class Commands {
 
   called(run: number, at: number, timesOutAt: number): void {
     const offset = this.sink.reserve(4);
-    memory[offset + 0] = 11;
+    memory[offset + 0] = 12;
     memory[offset + 1] = run;
     memory[offset + 2] = at;
     memory[offset + 3] = timesOutAt;
@@ -255,14 +299,14 @@ export class Commands {
 
   finish(run: number, outcome: Outcome): void {
     const offset = this.sink.reserve(3);
-    memory[offset + 0] = 12;
+    memory[offset + 0] = 13;
     memory[offset + 1] = run;
     memory[offset + 2] = outcome;
   }
 
   skip(run: number, outcome: Outcome | undefined): void {
     const offset = this.sink.reserve(4);
-    memory[offset + 0] = 13;
+    memory[offset + 0] = 14;
     memory[offset + 1] = run;
     memory[offset + 2] = outcome === undefined ? 0 : 1;
     memory[offset + 3] = outcome ?? 0;
@@ -270,21 +314,21 @@ export class Commands {
 
   detach(run: number, outcome: Outcome): void {
     const offset = this.sink.reserve(3);
-    memory[offset + 0] = 14;
+    memory[offset + 0] = 15;
     memory[offset + 1] = run;
     memory[offset + 2] = outcome;
   }
 
   count(kind: number, outcome: Outcome): void {
     const offset = this.sink.reserve(3);
-    memory[offset + 0] = 15;
+    memory[offset + 0] = 16;
     memory[offset + 1] = kind;
     memory[offset + 2] = outcome;
   }
 
   retry(run: number, attempt: number, backoff: Backoff, after: number | undefined): void {
     const offset = this.sink.reserve(9);
-    memory[offset + 0] = 16;
+    memory[offset + 0] = 17;
     memory[offset + 1] = run;
     memory[offset + 2] = attempt;
     memory[offset + 3] = backoff.delay;
@@ -295,28 +339,34 @@ export class Commands {
     memory[offset + 8] = after ?? 0;
   }
 
-  settled(run: number): void {
-    const offset = this.sink.reserve(2);
-    memory[offset + 0] = 17;
-    memory[offset + 1] = run;
-  }
-
-  abandoned(run: number): void {
+  postpone(run: number): void {
     const offset = this.sink.reserve(2);
     memory[offset + 0] = 18;
     memory[offset + 1] = run;
   }
 
+  settled(run: number): void {
+    const offset = this.sink.reserve(2);
+    memory[offset + 0] = 19;
+    memory[offset + 1] = run;
+  }
+
+  abandoned(run: number): void {
+    const offset = this.sink.reserve(2);
+    memory[offset + 0] = 20;
+    memory[offset + 1] = run;
+  }
+
   judge(run: number, isOverload: boolean): void {
     const offset = this.sink.reserve(3);
-    memory[offset + 0] = 19;
+    memory[offset + 0] = 21;
     memory[offset + 1] = run;
     memory[offset + 2] = isOverload ? 1 : 0;
   }
 
   adapt(bounds: Bounds): void {
     const offset = this.sink.reserve(4);
-    memory[offset + 0] = 20;
+    memory[offset + 0] = 22;
     memory[offset + 1] = bounds.min;
     memory[offset + 2] = bounds.max;
     memory[offset + 3] = bounds.epoch;
@@ -324,42 +374,136 @@ export class Commands {
 
   setConcurrency(concurrency: number): void {
     const offset = this.sink.reserve(2);
-    memory[offset + 0] = 21;
+    memory[offset + 0] = 23;
     memory[offset + 1] = concurrency;
   }
 
   setMaxQueue(maxQueue: number): void {
     const offset = this.sink.reserve(2);
-    memory[offset + 0] = 22;
+    memory[offset + 0] = 24;
     memory[offset + 1] = maxQueue;
   }
 
   setRate(rate: Rate | undefined): void {
     const offset = this.sink.reserve(4);
-    memory[offset + 0] = 23;
+    memory[offset + 0] = 25;
     memory[offset + 1] = rate === undefined ? 0 : 1;
     memory[offset + 2] = rate?.limit ?? 0;
     memory[offset + 3] = rate?.interval ?? 0;
   }
 
+  setQuotas(quotas: ReadonlyArray<Rate | undefined>): void {
+    const offset = this.sink.reserve(25);
+    memory[offset + 0] = 26;
+    memory[offset + 1] = quotas[0] === undefined ? 0 : 1;
+    memory[offset + 2] = quotas[0]?.limit ?? 0;
+    memory[offset + 3] = quotas[0]?.interval ?? 0;
+    memory[offset + 4] = quotas[1] === undefined ? 0 : 1;
+    memory[offset + 5] = quotas[1]?.limit ?? 0;
+    memory[offset + 6] = quotas[1]?.interval ?? 0;
+    memory[offset + 7] = quotas[2] === undefined ? 0 : 1;
+    memory[offset + 8] = quotas[2]?.limit ?? 0;
+    memory[offset + 9] = quotas[2]?.interval ?? 0;
+    memory[offset + 10] = quotas[3] === undefined ? 0 : 1;
+    memory[offset + 11] = quotas[3]?.limit ?? 0;
+    memory[offset + 12] = quotas[3]?.interval ?? 0;
+    memory[offset + 13] = quotas[4] === undefined ? 0 : 1;
+    memory[offset + 14] = quotas[4]?.limit ?? 0;
+    memory[offset + 15] = quotas[4]?.interval ?? 0;
+    memory[offset + 16] = quotas[5] === undefined ? 0 : 1;
+    memory[offset + 17] = quotas[5]?.limit ?? 0;
+    memory[offset + 18] = quotas[5]?.interval ?? 0;
+    memory[offset + 19] = quotas[6] === undefined ? 0 : 1;
+    memory[offset + 20] = quotas[6]?.limit ?? 0;
+    memory[offset + 21] = quotas[6]?.interval ?? 0;
+    memory[offset + 22] = quotas[7] === undefined ? 0 : 1;
+    memory[offset + 23] = quotas[7]?.limit ?? 0;
+    memory[offset + 24] = quotas[7]?.interval ?? 0;
+  }
+
+  setKey(key: number, settings: KeySettings): void {
+    const offset = this.sink.reserve(32);
+    memory[offset + 0] = 27;
+    memory[offset + 1] = key;
+    memory[offset + 2] = settings.concurrency;
+    memory[offset + 3] = settings.maxQueue;
+    memory[offset + 4] = settings.rate === undefined ? 0 : 1;
+    memory[offset + 5] = settings.rate?.limit ?? 0;
+    memory[offset + 6] = settings.rate?.interval ?? 0;
+    memory[offset + 7] = settings.quotas[0] === undefined ? 0 : 1;
+    memory[offset + 8] = settings.quotas[0]?.limit ?? 0;
+    memory[offset + 9] = settings.quotas[0]?.interval ?? 0;
+    memory[offset + 10] = settings.quotas[1] === undefined ? 0 : 1;
+    memory[offset + 11] = settings.quotas[1]?.limit ?? 0;
+    memory[offset + 12] = settings.quotas[1]?.interval ?? 0;
+    memory[offset + 13] = settings.quotas[2] === undefined ? 0 : 1;
+    memory[offset + 14] = settings.quotas[2]?.limit ?? 0;
+    memory[offset + 15] = settings.quotas[2]?.interval ?? 0;
+    memory[offset + 16] = settings.quotas[3] === undefined ? 0 : 1;
+    memory[offset + 17] = settings.quotas[3]?.limit ?? 0;
+    memory[offset + 18] = settings.quotas[3]?.interval ?? 0;
+    memory[offset + 19] = settings.quotas[4] === undefined ? 0 : 1;
+    memory[offset + 20] = settings.quotas[4]?.limit ?? 0;
+    memory[offset + 21] = settings.quotas[4]?.interval ?? 0;
+    memory[offset + 22] = settings.quotas[5] === undefined ? 0 : 1;
+    memory[offset + 23] = settings.quotas[5]?.limit ?? 0;
+    memory[offset + 24] = settings.quotas[5]?.interval ?? 0;
+    memory[offset + 25] = settings.quotas[6] === undefined ? 0 : 1;
+    memory[offset + 26] = settings.quotas[6]?.limit ?? 0;
+    memory[offset + 27] = settings.quotas[6]?.interval ?? 0;
+    memory[offset + 28] = settings.quotas[7] === undefined ? 0 : 1;
+    memory[offset + 29] = settings.quotas[7]?.limit ?? 0;
+    memory[offset + 30] = settings.quotas[7]?.interval ?? 0;
+    memory[offset + 31] = settings.share;
+  }
+
+  keyIdle(key: number, spell: number): void {
+    const offset = this.sink.reserve(3);
+    memory[offset + 0] = 28;
+    memory[offset + 1] = key;
+    memory[offset + 2] = spell;
+  }
+
+  cooldown(key: number, until: number): void {
+    const offset = this.sink.reserve(3);
+    memory[offset + 0] = 29;
+    memory[offset + 1] = key;
+    memory[offset + 2] = until;
+  }
+
+  correct(key: number, amounts: ReadonlyArray<number>, at: number): void {
+    const offset = this.sink.reserve(11);
+    memory[offset + 0] = 30;
+    memory[offset + 1] = key;
+    memory[offset + 2] = amounts[0] ?? 0;
+    memory[offset + 3] = amounts[1] ?? 0;
+    memory[offset + 4] = amounts[2] ?? 0;
+    memory[offset + 5] = amounts[3] ?? 0;
+    memory[offset + 6] = amounts[4] ?? 0;
+    memory[offset + 7] = amounts[5] ?? 0;
+    memory[offset + 8] = amounts[6] ?? 0;
+    memory[offset + 9] = amounts[7] ?? 0;
+    memory[offset + 10] = at;
+  }
+
   pause(): void {
     const offset = this.sink.reserve(1);
-    memory[offset + 0] = 24;
+    memory[offset + 0] = 31;
   }
 
   resume(): void {
     const offset = this.sink.reserve(1);
-    memory[offset + 0] = 25;
+    memory[offset + 0] = 32;
   }
 
   clear(): void {
     const offset = this.sink.reserve(1);
-    memory[offset + 0] = 26;
+    memory[offset + 0] = 33;
   }
 
   close(grace: number): void {
     const offset = this.sink.reserve(2);
-    memory[offset + 0] = 27;
+    memory[offset + 0] = 34;
     memory[offset + 1] = grace;
   }
 }
@@ -375,10 +519,11 @@ export interface Decisions {
   onGiveUp(run: number): void;
   onInterrupt(run: number, reason: Reason): void;
   onAbandon(run: number): void;
+  onForget(key: number, spell: number): void;
   onAdapt(cause: Cause): void;
 }
 
-const LENGTHS = [6, 3, 6, 2, 3, 3, 2, 2, 3, 2, 2];
+const LENGTHS = [6, 3, 6, 2, 3, 3, 2, 2, 3, 2, 3, 2];
 
 export function lengthAt(at: number): number {
   return LENGTHS[memory[at]! | 0]!;
@@ -407,6 +552,8 @@ export function handleAt(at: number, handler: Decisions): void {
     case 9:
       return handler.onAbandon(memory[at + 1]! | 0);
     case 10:
+      return handler.onForget(memory[at + 1]! | 0, memory[at + 2]! | 0);
+    case 11:
       return handler.onAdapt(memory[at + 1]! | 0);
   }
 }

@@ -12,6 +12,11 @@ export interface TaskContext {
   readonly signal: AbortSignal;
   /** 1 on the first try. */
   readonly attempt: number;
+  /**
+   * What this attempt really cost, in place of the estimate, for the quotas that it names. A refund can be used at once;
+   * an excess counts from now. It may be destructured, and called after the attempt has ended.
+   */
+  readonly charge: (cost: Cost) => void;
 }
 
 export interface TaskOptions {
@@ -34,6 +39,8 @@ export interface TaskOptions {
   weight?: number | undefined;
   /** Its bulkhead (a tenant, a host): see `PoolOptions.perKey`. Any number of distinct keys. */
   key?: string | undefined;
+  /** Charged to the quotas at the start of each attempt. A name that the pool and `perKey` do not declare is a TypeError. */
+  cost?: Cost | undefined;
   /** Its label in statistics. Default 'default'. Past 100 distinct kinds, new ones count as 'other'. */
   kind?: string | undefined;
 }
@@ -45,7 +52,7 @@ export interface RetryOptions {
   delay?: number | undefined;
   /** Default 2. */
   factor?: number | undefined;
-  /** Default 30 000. */
+  /** Default 30 000, or 120 000 with `cooldown`. */
   maxDelay?: number | undefined;
   /** Draw each pause evenly between 0 and its length. Default true. */
   jitter?: boolean | undefined;
@@ -59,14 +66,17 @@ export interface RetryOptions {
    * Anything unusable means the backoff. A pause above `maxDelay` ends the retries.
    */
   after?: ((error: unknown) => number | string | null | undefined) | undefined;
+  /** Who else waits out a pause that `after` gives, even one that ends this task's retries. Default: nobody. */
+  cooldown?: 'key' | 'pool' | undefined;
 }
 
 /**
  * A batch is admitted once, as one waiter, however long its source is. `maxQueue`, `overflow` and
  * `maxWait` apply until its first item starts; from then on it is never refused or evicted.
- * `timeout`, `retry`, `weight` and `key` apply to each item; `deadline` and `signal` to the whole.
+ * `timeout`, `retry`, `weight`, `key` and `cost` apply to each item; `deadline` and `signal` to the whole.
  */
-export interface BatchOptions<I = unknown> extends Omit<TaskOptions, 'weight' | 'key'> {
+export interface BatchOptions<I = unknown> extends Omit<TaskOptions, 'weight' | 'key' | 'cost'> {
+  cost?: Cost | ((item: I) => Cost) | undefined;
   weight?: number | ((item: I) => number) | undefined;
   key?: string | ((item: I) => string) | undefined;
   /** This batch's own limit in slots, inside the pool's: one request's share of a process-wide pool. */
@@ -103,7 +113,7 @@ export type SettledResults<T extends readonly Task<unknown>[]> = {
 };
 
 /** The options of a batch that has a private pool. */
-export type Alone<O> = Omit<O, 'concurrency' | 'priority' | 'maxWait' | 'key' | 'kind' | 'buffer'>;
+export type Alone<O> = Omit<O, 'concurrency' | 'priority' | 'maxWait' | 'key' | 'kind' | 'cost' | 'buffer'>;
 
 export interface PoolOptions extends Pick<TaskOptions, 'maxWait' | 'timeout' | 'retry'> {
   /** Slots: a whole number from 1, or Infinity. */
@@ -132,12 +142,41 @@ export interface PoolOptions extends Pick<TaskOptions, 'maxWait' | 'timeout' | '
   /** Over any 10 s, retries stay within `ratio` of first attempts plus `minPerSecond` (default 10). Default: none. */
   retryBudget?: { ratio: number; minPerSecond?: number | undefined } | undefined;
   rate?: Rate | undefined;
+  /**
+   * Named rates, all of which hold: the attempts that start in any window cost at most `limit`. A costly waiter is not
+   * overtaken by cheap ones, and one that costs more than `limit` starts when the window is empty.
+   */
+  quotas?: Quotas | undefined;
   /** Bounds for each `key`, in this pool alone. A waiter held back by its key holds nobody else back. */
-  perKey?: { concurrency: number; maxQueue?: number | undefined } | undefined;
+  perKey?: PerKeyOptions | undefined;
   /** A wider limit, of which each running task also holds its `weight`. */
   shared?: SharedLimit | undefined;
   /** Moves `concurrency` by itself, from measured latency and failures. `concurrency` is where it begins. */
   adaptive?: AdaptiveOptions | undefined;
+}
+
+export interface KeyLimits {
+  /** Default Infinity. */
+  concurrency?: number | undefined;
+  /** Default Infinity. */
+  maxQueue?: number | undefined;
+  /** A key's use is remembered until it no longer matters, even while the key is idle. Then it takes no memory. */
+  rate?: Rate | undefined;
+  quotas?: Quotas | undefined;
+  /** With `fair`: its size beside other keys. Above 0. Default 1. */
+  share?: number | undefined;
+}
+
+export interface PerKeyOptions extends KeyLimits {
+  /**
+   * Within a priority, keys that keep waiting divide whatever is scarce (slot time, the rate or a quota) in proportion
+   * to their `share`, however long or costly their tasks are. Nothing is left idle for it, and an idle key saves nothing
+   * up. In a full queue a newcomer takes the place of a waiter, of no higher priority, from the key that has most, if
+   * that is more than its own would then have. Tasks without a key count as one key. Default false.
+   */
+  fair?: boolean | undefined;
+  /** Overrides for one key, such as a paid tier. Asked when an idle key becomes active. If it throws, that task fails. */
+  limitsFor?: ((key: string) => KeyLimits | undefined) | undefined;
 }
 
 export interface AdaptiveOptions {
@@ -158,6 +197,12 @@ export interface Rate {
   interval: number;
 }
 
+/** Rates by name, of which a pool may use 8 in its life. In each, a start counts for its `cost`. */
+export type Quotas = Readonly<Record<string, Rate>>;
+
+/** Amounts by quota name: finite numbers from 0. A quota that is not named costs 1. */
+export type Cost = Readonly<Record<string, number>>;
+
 /** `settled` never rejects, so a handler may answer 202 and walk away. */
 export type Offer<T> =
   { accepted: true; settled: Promise<PromiseSettledResult<T>> } | { accepted: false; error: PoolError };
@@ -166,6 +211,8 @@ export type Offer<T> =
 export interface Permit extends Disposable {
   /** Aborts as a task's does; `abortGrace` later the slot is taken back. */
   readonly signal: AbortSignal;
+  /** As a task's. */
+  readonly charge: (cost: Cost) => void;
   /** With an error, the task counts as failed. */
   release(error?: unknown): void;
 }

@@ -146,6 +146,7 @@ export class ArrayFeeder<I> implements Feeder<I>, TicketHolder, Borrower {
     this.#keyId = driver.keys?.retain(terms.key) ?? NO_KEY;
     const remaining = this.#isRefilled ? Remaining.Ready : Remaining.Nothing;
     if (this.taken === 0 && terms.maxWait < Infinity) driver.send.clock(now());
+    if (terms.cost !== undefined) driver.send.price(driver.quotaNames().amountsOf(terms.cost));
     driver.send.feed(this.#ticket, batch, this.#count, terms.weight, this.#keyId, remaining, false);
   }
 

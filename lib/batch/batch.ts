@@ -148,7 +148,7 @@ export abstract class Batch<I> extends AsyncResource implements Job, FedByIndex<
     const last = this.runs[--this.active] as Run;
     if (last !== run) this.runs[(last.position = run.position)] = last;
     const item = run.item as I;
-    run.item = undefined;
+    run.item = run.cost = undefined;
     this.report(run.index, item, fulfilled, value);
     if (this.isHalted) this.finishIfDone();
   }

@@ -4,7 +4,9 @@ import { NO_KEY } from '../core/keys.js';
 import type { Run } from '../core/run.js';
 import type { TicketHolder } from '../core/tickets.js';
 import { checkNotAsync, checkString, checkWeight } from '../options/check.js';
+import { checkCost } from '../options/quotas.js';
 import { Outcome, Remaining } from '../protocol.js';
+import type { Cost } from '../types.js';
 import type { Fed, Feeder, Item } from './feeder.js';
 import type { Reader } from './reader.js';
 
@@ -14,7 +16,8 @@ class Waiter<I> implements Item<I>, TicketHolder {
   weight = 1;
   key: string | undefined;
   keyId = NO_KEY;
-  /** What `weight` or `key` threw. It fails when it would have started, so that the order holds. */
+  cost: Cost | undefined;
+  /** What a hook threw for it. It fails when it would have started, so that the order holds. */
   fault: { error: unknown } | undefined;
   /** The next item of its key, which the scheduler is not told of yet. */
   behind: Waiter<I> | undefined;
@@ -99,6 +102,7 @@ export class ItemFeeder<I> implements Feeder<I> {
     this.#waiters.delete(waiter);
     this.#pass(waiter);
     batch.assign(run, waiter.index, waiter.value, waiter.key, waiter.keyId);
+    run.cost = waiter.cost;
     if (waiter.fault === undefined) run.attempt();
     else run.cutShort(waiter.fault.error, Outcome.Failed);
     if (!this.hasWaiting && !batch.isHalted) this.#ending?.();
@@ -119,11 +123,16 @@ export class ItemFeeder<I> implements Feeder<I> {
     for (let each: Waiter<I> | undefined = waiter; each !== undefined; each = each.behind) keys?.release(each.keyId);
   }
 
-  /** The scheduler holds lower priorities back until a source that is not asynchronous has answered. */
+  /** Whether the next item may be at hand when one starts. */
+  get #isReady(): boolean {
+    return !this.#reader.isAsync || this.#reach > 1;
+  }
+
+  /** The scheduler holds lower priorities back until it has the answer. */
   #answer(): void {
     const batch = this.#batch;
     this.refill();
-    if (!this.#reader.isAsync && !batch.isHalted) batch.driver.send.refilled(batch.ticket);
+    if (this.#isReady && !batch.isHalted) batch.driver.send.refilled(batch.ticket);
   }
 
   /** It no longer holds up the source, or the next item of its key. */
@@ -186,9 +195,8 @@ export class ItemFeeder<I> implements Feeder<I> {
     const waiter = new Waiter(this, this.taken++, value);
     if (!batch.isHalted) this.#describe(waiter);
     this.#waiters.add(waiter);
-    // `weight` or `key` may have stopped the batch.
-    if (batch.isHalted) return;
-    waiter.keyId = batch.driver.keys?.retain(waiter.key) ?? NO_KEY;
+    // A hook may have stopped the batch.
+    if (batch.isHalted) return batch.driver.keys?.release(waiter.keyId);
     this.#ahead++;
     const last = this.#lastOfKey.get(waiter.keyId);
     if (this.#reach > 1) this.#lastOfKey.set(waiter.keyId, waiter);
@@ -197,12 +205,18 @@ export class ItemFeeder<I> implements Feeder<I> {
   }
 
   #describe(waiter: Waiter<I>): void {
-    const { weightOf, keyOf, terms } = this.#batch.plan;
+    const { driver, plan } = this.#batch;
+    const { weightOf, keyOf, costOf, terms } = plan;
     const item = waiter.value as never;
     try {
       const weight = weightOf ? checkWeight(checkNotAsync('weight', 'a number', weightOf(item))) : terms.weight;
-      waiter.key = keyOf ? checkString('key', checkNotAsync('key', 'a string', keyOf(item))) : terms.key;
+      const key = keyOf ? checkString('key', checkNotAsync('key', 'a string', keyOf(item))) : terms.key;
+      const cost = costOf ? checkCost(checkNotAsync('cost', 'amounts', costOf(item))) : terms.cost;
+      waiter.key = key;
+      if (this.#batch.isHalted) return;
+      waiter.keyId = driver.retainKey(key, cost);
       waiter.weight = weight;
+      waiter.cost = cost;
     } catch (error) {
       waiter.fault = { error };
     }
@@ -210,9 +224,12 @@ export class ItemFeeder<I> implements Feeder<I> {
 
   #feed(waiter: Waiter<I>, looksPast: boolean): void {
     const { driver, terms, ticket: batch } = this.#batch;
-    const remaining = this.#reader.isAsync ? Remaining.Later : Remaining.Ready;
+    const remaining = this.#isReady ? Remaining.Ready : Remaining.Later;
     if (waiter.index === 0 && terms.maxWait < Infinity) driver.send.clock(now());
     waiter.ticket = driver.issueTicket(waiter);
+    // An item that has failed already waits for no quota.
+    if (waiter.fault !== undefined) driver.send.price([]);
+    else if (waiter.cost !== undefined) driver.send.price(driver.quotaNames().amountsOf(waiter.cost));
     driver.send.feed(waiter.ticket, batch, 1, waiter.weight, waiter.keyId, remaining, looksPast);
   }
 }

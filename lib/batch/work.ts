@@ -1,3 +1,4 @@
+import type { Driver } from '../core/driver.js';
 import { parsePlan, type Plan } from '../options/batch.js';
 import { checkTask, wrongType } from '../options/check.js';
 import type { Terms } from '../options/terms.js';
@@ -25,14 +26,19 @@ export function parseWork<I>(
   items: Source<I>,
   mapper: Mapper<I, unknown>,
   options: (MapOptions<I> & StreamOptions<I>) | undefined,
+  driver?: Driver,
 ): Work<I> {
   checkTask('mapper', mapper);
   const plan = parsePlan(options, defaults, form.options);
+  driver?.checkTerms(plan.terms, plan.keyOf !== undefined);
+  // Whatever calls the user's code for an item can fail that item alone.
+  const asksForKey = plan.terms.key !== undefined && driver?.keys?.policy.limitsFor !== undefined;
+  const oneByOne = asksForKey || (plan.weightOf ?? plan.keyOf ?? plan.costOf) !== undefined;
   const size = Array.isArray(items) ? items.length : undefined;
   // Last, so that bad arguments leave the source untouched.
   const reader = new Reader(items, {
     allowAsync: form.allowAsync,
-    oneByOne: (plan.weightOf ?? plan.keyOf) !== undefined,
+    oneByOne,
   });
   return { plan, mapper, reader, size };
 }

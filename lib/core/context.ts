@@ -1,12 +1,18 @@
-import type { TaskContext } from '../types.js';
+import { checkCost } from '../options/quotas.js';
+import type { Cost, TaskContext } from '../types.js';
+import { Bill } from './bill.js';
+import type { Driver } from './driver.js';
 
 /** What an attempt is given. An AbortSignal costs several tasks' worth of time, so it is made when first read. */
 export class Context implements TaskContext {
   declare readonly attempt: number;
   #state: AbortController | { reason: unknown } | undefined;
+  /** Only the pool, if that had no quotas when the attempt began. */
+  readonly #payee: Bill | Driver;
 
-  constructor(attempt: number) {
+  constructor(attempt: number, payee: Bill | Driver) {
     this.attempt = attempt;
+    this.#payee = payee;
   }
 
   get signal(): AbortSignal {
@@ -15,6 +21,12 @@ export class Context implements TaskContext {
     const controller = (this.#state = new AbortController());
     if (state !== undefined) controller.abort(state.reason);
     return controller.signal;
+  }
+
+  /** A getter, so that it may be destructured. */
+  get charge(): (cost: Cost) => void {
+    const payee = this.#payee;
+    return (cost) => (payee instanceof Bill ? payee.charge(cost) : payee.quotaNames().check(checkCost(cost)));
   }
 
   /** Static, so that tasks do not see it. */

@@ -157,7 +157,9 @@ export class Credit {
   }
 
   #isPlain(terms: Terms): boolean {
-    return terms.weight === 1 && (terms.key === undefined || this.#driver.keys === undefined);
+    return (
+      terms.weight === 1 && terms.cost === undefined && (terms.key === undefined || this.#driver.keys === undefined)
+    );
   }
 
   #handOver(): void {

@@ -1,17 +1,21 @@
 import { now } from '../clock.js';
 import { errorOf, type PoolError } from '../errors.js';
+import { wrongType } from '../options/check.js';
 import type { Settings } from '../options/pool.js';
 import type { Terms } from '../options/terms.js';
 import type { Cause, Decisions, Outcome, Reason, Rejection, Sink } from '../protocol.js';
 import { Commands, handleAt, Layout, lengthAt, page, status } from '../protocol.js';
+import type { Cost } from '../types.js';
 import { warnThrew } from '../warnings.js';
 import { Adaptation } from './adaptation.js';
 import { Alarm } from './alarm.js';
 import { Channel, crossings, freePool } from './channel.js';
+import { Cooldowns } from './cooldowns.js';
 import { Credit } from './credit.js';
-import { Keys } from './keys.js';
+import { Keys, NO_KEY } from './keys.js';
 import { Kinds } from './kinds.js';
 import type { Observer, SharedHandle, Watcher } from './ports.js';
+import { QuotaNames } from './quota-names.js';
 import type { Run } from './run.js';
 import { Runs } from './runs.js';
 import { type TicketHolder, Tickets } from './tickets.js';
@@ -42,11 +46,11 @@ export interface Host {
 /** Sends one scheduler its commands and carries out its decisions. User code never runs from inside a command. */
 export class Driver implements Sink, Decisions {
   readonly name: string;
-  readonly channel = new Channel();
+  readonly channel: Channel;
   /** Ends the credit, and brings on a flush. */
   readonly send = new Commands(this);
   /** Does neither. */
-  readonly journal = new Commands(this.channel);
+  readonly journal: Commands;
   readonly credit = new Credit(this);
   readonly tickets = new Tickets();
   readonly runs = new Runs(this);
@@ -56,8 +60,11 @@ export class Driver implements Sink, Decisions {
   readonly adaptation: Adaptation | undefined;
   readonly observer: Observer | undefined;
   readonly keepsStats: boolean;
+  /** Once there has been one. */
+  cooldowns: Cooldowns | undefined;
 
   readonly #host: Host;
+  #quotaNames: QuotaNames | undefined;
   #state = State.Asleep;
   /** Runs that have passed to successors, which the next flush calls. The first `#passedCount` count. */
   readonly #passed: (Run | undefined)[] = [];
@@ -78,10 +85,20 @@ export class Driver implements Sink, Decisions {
     this.#host = host;
     this.observer = host.observer;
     this.keepsStats = settings.keepsStats;
-    this.keys = settings.perKey && new Keys();
+    this.keys = settings.perKey && new Keys(this, settings.perKey);
+    this.checkTerms(settings.defaults, false);
+    // Before the channel, whose id must not go unused if this throws.
+    const quotas = settings.quotas && this.quotaNames().declareForPool(settings.quotas);
+    this.channel = new Channel();
+    this.journal = new Commands(this.channel);
+    this.journal.open(
+      { ...settings, perKey: this.keys?.defaults, isFair: settings.perKey?.isFair === true },
+      Math.random(),
+      settings.keepsStats ? now() : 0,
+    );
     // The channel, because what is registered outlives minor collections, along with all that it refers to.
     if (host.onIdle === undefined) unreachablePools.register(this.channel, this.channel.id);
-    this.journal.open(settings, Math.random(), settings.keepsStats ? now() : 0);
+    if (quotas !== undefined) this.journal.setQuotas(quotas);
     if (settings.rate !== undefined) this.journal.setRate(settings.rate);
     this.adaptation = settings.adaptive && new Adaptation(this.journal, settings.adaptive);
     host.shared?.attach(this);
@@ -95,6 +112,42 @@ export class Driver implements Sink, Decisions {
 
   get isBroken(): boolean {
     return this.#isBroken;
+  }
+
+  get hasQuotas(): boolean {
+    return this.#quotaNames !== undefined;
+  }
+
+  quotaNames(): QuotaNames {
+    return (this.#quotaNames ??= new QuotaNames());
+  }
+
+  /** Throws if they need something that this pool lacks. */
+  checkTerms({ cost, key, retry }: Terms, hasKeys: boolean): void {
+    if (retry?.cooldown === 'key') this.requireKeys("`retry.cooldown` is 'key'");
+    // A key's own quotas are known only once it has been asked for.
+    const mayDeclareMore = this.keys?.policy.limitsFor !== undefined && (hasKeys || key !== undefined);
+    if (cost !== undefined && !mayDeclareMore) this.quotaNames().check(cost);
+  }
+
+  requireKeys(since: string): void {
+    if (this.keys === undefined) throw wrongType('perKey', `set on the pool, since ${since}`, undefined);
+  }
+
+  /** For a task of this cost. It throws what `limitsFor` throws, or if the cost names no quota. */
+  retainKey(key: string | undefined, cost: Cost | undefined): number {
+    const keyId = this.keys?.retain(key) ?? NO_KEY;
+    try {
+      if (cost !== undefined) this.quotaNames().check(cost);
+    } catch (error) {
+      this.keys?.release(keyId);
+      throw error;
+    }
+    return keyId;
+  }
+
+  coolDown(duration: number, key: string | undefined): void {
+    (this.cooldowns ??= new Cooldowns(this)).begin(duration, key);
   }
 
   reserve(length: number): number {
@@ -261,6 +314,10 @@ export class Driver implements Sink, Decisions {
 
   onAbandon(id: number): void {
     this.runs.find(id)?.abandon();
+  }
+
+  onForget(key: number, spell: number): void {
+    this.keys?.forget(key, spell);
   }
 
   onAdapt(cause: Cause): void {

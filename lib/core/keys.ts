@@ -1,3 +1,6 @@
+import { type FullKeyLimits, type KeyPolicy, limitsOf } from '../options/keys.js';
+import type { KeySettings } from '../protocol.js';
+import type { Driver } from './driver.js';
 import { lookupKey } from './lookup.js';
 
 export const NO_KEY = 0;
@@ -6,34 +9,104 @@ interface Entry {
   readonly lookup: string | bigint;
   readonly id: number;
   users: number;
+  /** Tells the scheduler's word about this spell of idleness from one about an earlier. */
+  spell: number;
+  /** Whether the scheduler may have something on it that outlasts its tasks. */
+  isRemembered: boolean;
+  cooledUntil: number;
 }
 
-/** Numbers a pool's keys for the scheduler, from 1. A key is forgotten as soon as no task has it. */
+/** Numbers a pool's keys for the scheduler, from 1. An idle key is forgotten as soon as its past no longer matters. */
 export class Keys {
+  /** What the scheduler gives each key to begin with. */
+  readonly defaults: KeySettings;
+  readonly policy: KeyPolicy;
+
+  readonly #driver: Driver;
   readonly #byKey = new Map<Entry['lookup'], Entry>();
   #byId: (Entry | undefined)[] = [undefined];
   #freeIds: number[] = [];
+  #spells = 0;
 
+  constructor(driver: Driver, policy: KeyPolicy) {
+    this.#driver = driver;
+    this.policy = policy;
+    this.defaults = this.#settingsOf(policy.defaults);
+  }
+
+  /** For a task. If the key is idle this asks `limitsFor`, which may throw or call back into the pool. */
   retain(key: string | undefined): number {
     if (key === undefined) return NO_KEY;
     const lookup = lookupKey(key);
-    let entry = this.#byKey.get(lookup);
-    if (entry === undefined) {
-      entry = { lookup, id: this.#freeIds.pop() ?? this.#byId.length, users: 0 };
-      this.#byKey.set(lookup, (this.#byId[entry.id] = entry));
-    }
-    entry.users++;
+    if (this.policy.limitsFor === undefined || this.#byKey.get(lookup)?.users) return this.#use(lookup).id;
+    const limits = limitsOf(key, this.policy);
+    const settings = limits === this.policy.defaults ? this.defaults : this.#settingsOf(limits);
+    const entry = this.#use(lookup);
+    entry.isRemembered ||= hasWindows(limits);
+    this.#driver.send.setKey(entry.id, settings);
     return entry.id;
+  }
+
+  /** For a command about the key. It keeps the limits that it had, if it is still known. */
+  hold(key: string | undefined): number {
+    const lookup = key === undefined ? undefined : lookupKey(key);
+    return lookup !== undefined && this.#byKey.has(lookup) ? this.#use(lookup).id : this.retain(key);
   }
 
   release(id: number): void {
     const entry = this.#byId[id];
     if (entry === undefined || --entry.users > 0) return;
-    this.#byKey.delete(entry.lookup);
+    if (entry.isRemembered) this.#driver.send.keyIdle(id, (entry.spell = this.#spells = (this.#spells + 1) % 2 ** 30));
+    else this.#delete(entry);
+  }
+
+  forget(id: number, spell: number): void {
+    const entry = this.#byId[id];
+    if (entry?.users === 0 && entry.spell === spell) this.#delete(entry);
+  }
+
+  /** Of a key that is held. */
+  noteCooldown(id: number, until: number): void {
+    const entry = this.#byId[id] as Entry;
+    entry.isRemembered = true;
+    entry.cooledUntil = Math.max(entry.cooledUntil, until);
+  }
+
+  cooledUntil(id: number): number {
+    return this.#byId[id]?.cooledUntil ?? 0;
+  }
+
+  #use(lookup: Entry['lookup']): Entry {
+    let entry = this.#byKey.get(lookup);
+    if (entry === undefined) {
+      const id = this.#freeIds.pop() ?? this.#byId.length;
+      entry = { lookup, id, users: 0, spell: -1, isRemembered: hasWindows(this.policy.defaults), cooledUntil: 0 };
+      this.#byKey.set(lookup, (this.#byId[id] = entry));
+    }
+    entry.users++;
+    return entry;
+  }
+
+  #delete({ lookup, id }: Entry): void {
+    this.#byKey.delete(lookup);
     this.#byId[id] = undefined;
     this.#freeIds.push(id);
     if (this.#byKey.size > 0) return;
     this.#byId = [undefined];
     this.#freeIds = [];
   }
+
+  #settingsOf({ concurrency, maxQueue, rate, quotas, share }: FullKeyLimits): KeySettings {
+    return {
+      concurrency,
+      maxQueue,
+      rate,
+      share,
+      quotas: quotas ? this.#driver.quotaNames().declareForKey(quotas) : [],
+    };
+  }
+}
+
+function hasWindows({ rate, quotas }: FullKeyLimits): boolean {
+  return rate !== undefined || quotas !== undefined;
 }

@@ -28,6 +28,7 @@ function permitFor(job: TaskJob, { onValue, onError }: Run, context: TaskContext
       return context.signal;
     },
     release,
+    charge: context.charge,
     [Symbol.dispose]: () => release(),
   };
 }

@@ -2,7 +2,9 @@ import { now } from '../clock.js';
 import { checkVerdict } from '../options/check.js';
 import { exactPause } from '../options/retry.js';
 import { Outcome, Reason } from '../protocol.js';
+import type { Cost } from '../types.js';
 import { warn } from '../warnings.js';
+import { Bill } from './bill.js';
 import { Context } from './context.js';
 import type { Driver } from './driver.js';
 import { type Job, kindOf, stopIfUnwanted, stopRun } from './job.js';
@@ -30,10 +32,11 @@ const enum Phase {
 export class Run {
   id = ON_CREDIT;
   creditPosition = 0;
-  /** For a batch: the item, its index, and where the batch keeps this run. */
+  /** For a batch: the item, its index, where the batch keeps this run, and the item's own cost. */
   item: unknown;
   index = 0;
   position = 0;
+  cost: Cost | undefined;
   key: string | undefined;
   attempts = 0;
   /** How it began. */
@@ -184,9 +187,13 @@ export class Run {
     // Other tasks have run since this one was given its slot.
     if (terms.mayBeCutShort && stopIfUnwanted(job)) return;
 
-    const needsReport = (terms.mayBeCutShort && terms.timeout < Infinity) || this.#driver.credit.reportsCalls;
+    const driver = this.#driver;
+    if (driver.cooldowns?.holds(this.#keyId)) return this.#postpone();
+
+    const bill = driver.hasQuotas ? new Bill(driver, this.key, this.cost ?? terms.cost) : undefined;
+    const needsReport = (terms.mayBeCutShort && terms.timeout < Infinity) || driver.credit.reportsCalls;
     const calledAt = needsReport ? now() : 0;
-    const context = (this.#context = new Context(++this.attempts));
+    const context = (this.#context = new Context(++this.attempts, bill ?? driver));
     this.#phase = Phase.Calling;
     let state: 'fulfilled' | 'rejected' | 'pending' = 'fulfilled';
     let result: unknown;
@@ -202,12 +209,12 @@ export class Run {
       result = error;
       state = 'rejected';
     }
-    if (needsReport) this.#reportCall(calledAt, terms.timeout);
+    if (needsReport) this.#reportCall(calledAt, terms.timeout, bill);
     if (terms.mayBeCutShort && this.id === ON_CREDIT && state === 'pending') this.#noteTimeLimit(terms.deadline);
     if (state !== 'pending') this.#settled(state === 'fulfilled', result);
   }
 
-  #reportCall(calledAt: number, timeout: number): void {
+  #reportCall(calledAt: number, timeout: number, bill: Bill | undefined): void {
     const { credit, send } = this.#driver;
     // A rate counts a brief call from its return, so that no clock that the task reads shows two starts too close.
     const returnedAt = credit.reportsCalls ? now() : calledAt;
@@ -215,6 +222,12 @@ export class Run {
     this.#timesOutAt = calledAt + timeout;
     this.#hasReport = true;
     if (this.id !== ON_CREDIT) send.called(this.id, this.#calledAt, this.#timesOutAt);
+    bill?.confirm(this.#calledAt);
+  }
+
+  #postpone(): void {
+    this.#driver.prepare();
+    this.#driver.send.postpone(this.id);
   }
 
   #noteTimeLimit(deadline: number): void {
@@ -262,14 +275,18 @@ export class Run {
 
   #failed(job: Job, outcome: Outcome, error: unknown): void {
     const { retry } = job.terms;
+    const { key } = this;
     let wantsRetry = retry !== undefined && this.attempts <= retry.retries;
     let pause: number | undefined;
     try {
       wantsRetry &&= checkVerdict('retry.when', retry?.when(error, this.attempts));
-      if (wantsRetry) pause = exactPause(retry?.after?.(error));
+      if (wantsRetry || retry?.cooldown !== undefined) pause = exactPause(retry?.after?.(error));
     } catch (hookError) {
       [wantsRetry, error, outcome] = [false, hookError, Outcome.Failed];
     }
+    const isShared = retry?.cooldown === 'pool' || (retry?.cooldown === 'key' && key !== undefined);
+    if (isShared && pause !== undefined && pause < Infinity)
+      this.#driver.coolDown(pause, retry.cooldown === 'key' ? key : undefined);
     // A hook may have aborted the task.
     if (this.#job !== job) return;
     if (retry === undefined || !wantsRetry) return this.#end(job, outcome, error);

@@ -52,9 +52,10 @@ export class TaskJob extends AsyncResource implements Job, TicketHolder {
       run.take(this, terms.key, NO_KEY);
       return void resolved.then(run.attemptDeferred);
     }
-    if (driver.keys !== undefined) this.keyId = driver.keys.retain(terms.key);
+    if ((driver.keys !== undefined || terms.cost !== undefined) && !this.retainKey()) return;
     // Commands share the time of the first that crosses with them. One that starts a wait needs its own.
     if (terms.maxWait < Infinity || terms.deadline < Infinity) driver.send.clock(now());
+    if (terms.cost !== undefined) driver.send.price(driver.quotaNames().amountsOf(terms.cost));
     this.ticket = driver.submit(this, terms, kind, this.keyId);
   }
 
@@ -120,6 +121,19 @@ export class TaskJob extends AsyncResource implements Job, TicketHolder {
     this.answer(false, abortReason(signal));
     count(this, this.terms.key, Outcome.Cancelled, abortReason(signal));
     return false;
+  }
+
+  /** False if that has failed the task. */
+  private retainKey(): boolean {
+    const { key, cost } = this.terms;
+    try {
+      this.keyId = this.driver.retainKey(key, cost);
+      return true;
+    } catch (error) {
+      this.answer(false, error);
+      count(this, key, Outcome.Failed, error);
+      return false;
+    }
   }
 
   private turnAway({ reason, outcome, retryAfterMs, submittedAt }: Rejection): unknown {

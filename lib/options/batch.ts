@@ -10,6 +10,7 @@ export interface Plan {
   readonly onProgress: BatchOptions['onProgress'];
   readonly weightOf: ((item: never) => unknown) | undefined;
   readonly keyOf: ((item: never) => unknown) | undefined;
+  readonly costOf: ((item: never) => unknown) | undefined;
   readonly drains: boolean;
   readonly ordered: boolean;
   readonly buffer: number | undefined;
@@ -33,6 +34,7 @@ export function parsePlan<I>(
       terms: defaults,
       weightOf: undefined,
       keyOf: undefined,
+      costOf: undefined,
       concurrency: Infinity,
       onProgress: undefined,
       drains: false,
@@ -41,14 +43,20 @@ export function parsePlan<I>(
     };
   const weightOf = typeof options?.weight === 'function' ? options.weight : undefined;
   const keyOf = typeof options?.key === 'function' ? options.key : undefined;
-  const fixed =
-    (weightOf ?? keyOf) ? { ...options, ...(weightOf && { weight: 1 }), ...(keyOf && { key: undefined }) } : options;
+  const costOf = typeof options?.cost === 'function' ? options.cost : undefined;
+  const perItem = {
+    ...(weightOf && { weight: 1 }),
+    ...(keyOf && { key: undefined }),
+    ...(costOf && { cost: undefined }),
+  };
+  const fixed = (weightOf ?? keyOf ?? costOf) ? { ...options, ...perItem } : options;
   const terms = parseTerms(fixed as TaskOptions | undefined, defaults, known);
   const { concurrency = Infinity, onProgress, onError = 'abort', ordered = false, buffer } = options ?? {};
   return {
     terms,
     weightOf,
     keyOf,
+    costOf,
     concurrency: checkConcurrency(concurrency),
     onProgress: checkHook('onProgress', onProgress),
     drains: checkChoice('onError', onError, DRAINS),

@@ -16,13 +16,13 @@ export function checkName(name: unknown): void {
   }
 }
 
-export function checkRate(rate: Rate | undefined): Readonly<Rate> | undefined {
+export function checkRate(rate: Rate | undefined, name = 'rate'): Readonly<Rate> | undefined {
   if (rate === undefined) return undefined;
-  checkOptions('rate', rate, RATE_OPTIONS);
+  checkOptions(name, rate, RATE_OPTIONS);
   const { limit, interval } = rate;
-  checkLimit('rate.limit', limit, 1);
+  checkLimit(`${name}.limit`, limit, 1);
   if (!Number.isFinite(interval) || interval <= 0) {
-    throw wrongNumber('rate.interval', 'a finite number of milliseconds above 0', interval);
+    throw wrongNumber(`${name}.interval`, 'a finite number of milliseconds above 0', interval);
   }
   return Object.freeze({ limit, interval });
 }

@@ -1,23 +1,26 @@
 import { Order, Overflow, type Settings as SchedulerSettings } from '../protocol.js';
-import type { AdaptiveOptions, PoolOptions, Rate } from '../types.js';
+import type { AdaptiveOptions, PoolOptions, Quotas, Rate } from '../types.js';
 import { checkWithinBounds, parseAdaptive } from './adaptive.js';
-import { checkChoice, checkDuration, checkFinite, checkLimit, checkOptions, checkString } from './check.js';
+import { checkChoice, checkDuration, checkFinite, checkOptions, checkString } from './check.js';
+import { type KeyPolicy, parseKeyPolicy } from './keys.js';
 import { checkConcurrency, checkMaxQueue, checkRate } from './limits.js';
+import { checkQuotas } from './quotas.js';
 import { NO_TERMS, parseTerms, type Terms } from './terms.js';
 
 /** A pool's options, checked, with their defaults filled in. */
-export interface Settings extends SchedulerSettings {
+export interface Settings extends Omit<SchedulerSettings, 'perKey' | 'isFair'> {
   readonly name: string;
   readonly defaults: Terms;
   readonly rate?: Rate | undefined;
+  readonly quotas?: Quotas | undefined;
+  readonly perKey?: KeyPolicy | undefined;
   readonly adaptive?: AdaptiveOptions | undefined;
 }
 
 const NAMES = new Set([
   ...['concurrency', 'maxQueue', 'name', 'overflow', 'order', 'abortGrace', 'maxWait', 'timeout', 'retry'],
-  ...['retryBudget', 'rate', 'perKey', 'shared', 'adaptive'],
+  ...['retryBudget', 'rate', 'quotas', 'perKey', 'shared', 'adaptive'],
 ]);
-const PER_KEY_NAMES = new Set(['concurrency', 'maxQueue']);
 const BUDGET_NAMES = new Set(['ratio', 'minPerSecond']);
 const OVERFLOWS = { reject: Overflow.Reject, 'drop-lowest': Overflow.DropLowest, 'drop-oldest': Overflow.DropOldest };
 const ORDERS = { fifo: Order.Fifo, 'adaptive-lifo': Order.AdaptiveLifo };
@@ -36,7 +39,8 @@ export function parseSettings(options: PoolOptions): Settings {
     abortGrace: checkDuration('abortGrace', abortGrace),
     defaults: parseTerms(options, NO_TERMS, NAMES),
     rate: checkRate(options.rate),
-    perKey: parsePerKey(options),
+    quotas: checkQuotas('quotas', options.quotas),
+    perKey: parseKeyPolicy(options.perKey),
     retryBudget: parseBudget(options),
     keepsStats: true,
     adaptive,
@@ -52,19 +56,8 @@ export function privateSettings(limit: number): Settings {
     order: Order.Fifo,
     abortGrace: ABORT_GRACE,
     defaults: NO_TERMS,
-    perKey: undefined,
     retryBudget: undefined,
     keepsStats: false,
-  };
-}
-
-function parsePerKey({ perKey }: PoolOptions): Settings['perKey'] {
-  if (perKey === undefined) return undefined;
-  checkOptions('perKey', perKey, PER_KEY_NAMES);
-  const { concurrency, maxQueue = Infinity } = perKey;
-  return {
-    concurrency: checkLimit('perKey.concurrency', concurrency, 1),
-    maxQueue: checkLimit('perKey.maxQueue', maxQueue, 0),
   };
 }
 

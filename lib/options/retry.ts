@@ -2,12 +2,15 @@ import { PoolError } from '../errors.js';
 import type { RetryOptions } from '../types.js';
 import {
   checkBoolean,
+  checkChoice,
   checkDuration,
   checkFinite,
   checkHook,
   checkLimit,
   checkNotAsync,
   checkOptions,
+  wrongNumber,
+  wrongType,
 } from './check.js';
 
 export interface RetryPolicy {
@@ -18,14 +21,18 @@ export interface RetryPolicy {
   readonly jitter: boolean;
   readonly when: (error: unknown, attempt: number) => boolean;
   readonly after: RetryOptions['after'];
+  readonly cooldown: RetryOptions['cooldown'];
 }
 
-const NAMES = new Set(['retries', 'delay', 'factor', 'maxDelay', 'jitter', 'when', 'after']);
+const NAMES = new Set(['retries', 'delay', 'factor', 'maxDelay', 'jitter', 'when', 'after', 'cooldown']);
+const COOLDOWNS = { key: 'key', pool: 'pool' } as const;
 
 export function parseRetry(value: number | RetryOptions): RetryPolicy | undefined {
   const options = typeof value === 'object' ? value : { retries: checkLimit('retry', value, 0) };
   checkOptions('retry', options, NAMES);
-  const { retries, delay = 100, factor = 2, maxDelay = 30_000, jitter = true, when, after } = options;
+  const { retries, delay = 100, factor = 2, jitter = true, when, after, cooldown } = options;
+  // Those who set a cooldown are told to wait by the minute.
+  const { maxDelay = cooldown === undefined ? 30_000 : 120_000 } = options;
   const policy = {
     retries: checkLimit('retry.retries', retries, 0),
     delay: checkDuration('retry.delay', delay),
@@ -34,13 +41,22 @@ export function parseRetry(value: number | RetryOptions): RetryPolicy | undefine
     jitter: checkBoolean('retry.jitter', jitter),
     when: checkHook('retry.when', when) ?? isNoRefusal,
     after: checkHook('retry.after', after),
+    cooldown: cooldown === undefined ? undefined : checkChoice('retry.cooldown', cooldown, COOLDOWNS),
   };
-  return retries === 0 ? undefined : policy;
+  if (cooldown !== undefined && after === undefined)
+    throw wrongType('retry.after', 'a function, since `retry.cooldown` is set', after);
+  return retries === 0 && cooldown === undefined ? undefined : policy;
 }
 
 /** Retrying a refusal would add to the overload that caused it. */
 function isNoRefusal(error: unknown): boolean {
   return !(error instanceof PoolError) || error.started || error.code === 'TASK_TIMEOUT';
+}
+
+export function checkCooldown(duration: unknown): number {
+  const pause = typeof duration === 'object' ? undefined : exactPause(duration);
+  if (pause !== undefined && pause < Infinity) return pause;
+  throw wrongNumber('duration', 'a finite number of milliseconds from 0, or a Retry-After header', duration);
 }
 
 /** Reads what `after` returned as milliseconds, if it is usable. */

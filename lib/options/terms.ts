@@ -1,6 +1,6 @@
 import { types } from 'node:util';
 import { now } from '../clock.js';
-import type { TaskOptions } from '../types.js';
+import type { Cost, TaskOptions } from '../types.js';
 import {
   checkDuration,
   checkFinite,
@@ -11,6 +11,7 @@ import {
   checkWeight,
   wrongNumber,
 } from './check.js';
+import { checkCost } from './quotas.js';
 import { parseRetry, type RetryPolicy } from './retry.js';
 
 /** A task's options, checked, with the pool's defaults filled in. */
@@ -25,6 +26,7 @@ export interface Terms {
   readonly kind: string;
   readonly weight: number;
   readonly key: string | undefined;
+  readonly cost: Cost | undefined;
   /** Whether it has a `signal`, a `deadline` or a `timeout`. Most tasks are spared looking at each. */
   readonly mayBeCutShort: boolean;
 }
@@ -39,17 +41,18 @@ export const NO_TERMS: Terms = {
   kind: 'default',
   weight: 1,
   key: undefined,
+  cost: undefined,
   mayBeCutShort: false,
 };
 
 /** Of those that mean something on a private pool. */
 export const ITEM_OPTIONS = ['timeout', 'deadline', 'retry', 'signal', 'weight'];
-export const TASK_OPTIONS = new Set(['priority', 'maxWait', 'key', 'kind', ...ITEM_OPTIONS]);
+export const TASK_OPTIONS = new Set(['priority', 'maxWait', 'key', 'kind', 'cost', ...ITEM_OPTIONS]);
 
 export function parseTerms(options: TaskOptions | undefined, defaults: Terms, known: ReadonlySet<string>): Terms {
   if (options === undefined) return defaults;
   checkOptions('options', options, known);
-  const { priority, maxWait, timeout, deadline, retry, signal, kind, weight, key } = options;
+  const { priority, maxWait, timeout, deadline, retry, signal, kind, weight, key, cost } = options;
   const terms = {
     priority: priority === undefined ? 0 : checkFinite('priority', priority),
     maxWait: maxWait === undefined ? defaults.maxWait : checkDuration('maxWait', maxWait),
@@ -60,6 +63,7 @@ export function parseTerms(options: TaskOptions | undefined, defaults: Terms, kn
     kind: kind === undefined ? 'default' : checkString('kind', kind),
     weight: weight === undefined ? 1 : checkWeight(weight),
     key: key === undefined ? undefined : checkString('key', key),
+    cost: cost === undefined ? undefined : checkCost(cost),
     mayBeCutShort: false,
   };
   terms.mayBeCutShort = signal !== undefined || terms.deadline < Infinity || terms.timeout < Infinity;

@@ -98,7 +98,8 @@ impl Entry {
             let Some(Command::Open { settings, seed, now }) = Command::read(input) else {
                 return Err(Fault::UnknownPool);
             };
-            validity::times(&[now]).map_err(Fault::Malformed)?;
+            let per_key = settings.per_key.as_ref().map_or(Ok(()), validity::key_settings);
+            validity::times(&[now]).and(per_key).map_err(Fault::Malformed)?;
             let scheduler = Scheduler::new(settings, seed.to_bits(), now);
             *self = Self::Open(Box::new(Pool { scheduler, validator: Validator::default(), link: None }));
         }

@@ -1,7 +1,7 @@
 //! How a submission gets a place in the queue, and every way of losing it short of starting.
 
 use super::Scheduler;
-use super::limits::Need;
+use super::limits::{Limit, UNIT_COST};
 use super::message::{Decision, KeyId, Load, Millis, NEVER, NO_KEY, Reason, Rejection, Terms, Ticket, UNLIMITED};
 use super::queue::{Entry, Queue, Rank};
 use super::tickets::Waiter;
@@ -15,6 +15,7 @@ impl Scheduler {
         let waiter = Waiter { rank: Rank::of(priority), deadline, since: self.now, load, kind, feed: None };
         self.ledger.count(kind, Counter::Submitted, self.now);
         self.tickets.open_waiter(ticket, waiter);
+        self.queue.costs.set(ticket, self.price.take().as_deref());
         if self.is_welcome(ticket, deadline) {
             self.admit(ticket, ticket, max_wait);
         }
@@ -36,8 +37,8 @@ impl Scheduler {
     #[inline]
     pub(super) fn admit(&mut self, ticket: Ticket, owner: Ticket, max_wait: Millis) {
         let waiter = *self.tickets.waiter(ticket);
-        let is_alone = self.queue.len() == 0 && waiter.load.key == NO_KEY && self.runs.first_due().is_none();
-        if is_alone && self.limits.block(Need::of(waiter.load.weight)).is_none() {
+        let is_alone = self.queue.len() == 0 && !self.queue.tracks(waiter.load.key) && self.runs.first_due().is_none();
+        if is_alone && self.limits.block(self.need_of(ticket, &waiter)).is_none() {
             self.queue.note_direct_start();
             return self.start(ticket, waiter);
         }
@@ -70,7 +71,7 @@ impl Scheduler {
     #[inline]
     fn excess(&self, key: KeyId) -> Option<Reason> {
         let queue = self.without_slot();
-        if key != NO_KEY && queue.len_of(key) > self.settings.per_key.map_or(UNLIMITED, |key| key.max_queue) {
+        if key != NO_KEY && queue.len_of(key) > self.queue.key(key).max_queue {
             return Some(Reason::KeyQueueFull);
         }
         (queue.len() > self.settings.max_queue).then_some(Reason::QueueFull)
@@ -108,12 +109,7 @@ impl Scheduler {
         if let Some(first) = first {
             self.dequeue(first);
         }
-        let retry_after_ms = match self.settings.per_key.zip(waiter).filter(|_| reason == Reason::KeyQueueFull) {
-            Some((per_key, Waiter { load, .. })) => {
-                self.ledger.pace.time_to_drain(self.now, self.without_slot().len_of(load.key), per_key.concurrency, 0.0)
-            }
-            None => self.retry_after(),
-        };
+        let retry_after_ms = self.retry_after(first.zip(waiter), reason);
         let submitted_at = waiter.map_or(self.now, |waiter| waiter.since);
         let rejection = Rejection { reason, outcome, retry_after_ms, submitted_at };
         self.decide(Decision::Reject { ticket, rejection });
@@ -125,6 +121,27 @@ impl Scheduler {
             self.end_batch(ticket);
         }
         Some(rejection)
+    }
+
+    /// When there should be room for a caller who is turned away now.
+    fn retry_after(&self, waiter: Option<(Ticket, Waiter)>, reason: Reason) -> Millis {
+        let (pace, cost) = (&self.ledger.pace, waiter.map_or(UNIT_COST, |(ticket, _)| self.queue.costs.of(ticket)));
+        let key = waiter.and_then(|(_, waiter)| {
+            self.queue.find_key(waiter.load.key).zip(self.without_slot().find_key(waiter.load.key))
+        });
+        let of_key = key.map_or(0.0, |(key, listed)| key.limits.time_to_serve(self.now, listed.queued, cost));
+        match key.filter(|_| reason == Reason::KeyQueueFull) {
+            Some((key, listed)) => {
+                let of_pool = self.limits.time_to_serve(self.now, listed.queued, cost);
+                let slots =
+                    if key.limits.slots.limit < UNLIMITED { key.limits.slots.limit } else { key.limits.slots.used() };
+                pace.time_to_drain(self.now, listed.queued, slots, of_key.max(of_pool))
+            }
+            None => {
+                let of_pool = self.limits.time_to_serve(self.now, self.queued(), cost);
+                pace.time_to_drain(self.now, self.queued(), self.running(), of_key.max(of_pool))
+            }
+        }
     }
 
     pub(super) fn expire(&mut self, ticket: Ticket) {

@@ -1,22 +1,24 @@
-//! What becomes of a run's attempts: their calls, time limits, retries and ends.
+//! What becomes of a run's attempts: their calls, time limits and ends.
 
 use super::Scheduler;
 use super::adaptive::Verdict;
-use super::limits::{Blocker, Need};
-use super::message::{Decision, Millis, NEVER, Reason, RunId};
-use super::retry::Backoff;
+use super::limits::Limit;
+use super::message::{Decision, Millis, NEVER, NO_KEY, Reason, RunId};
 use super::runs::{Phase, Run};
 use crate::stats::Outcome;
 
 impl Scheduler {
     pub(super) fn called(&mut self, id: RunId, at: Millis, times_out_at: Millis) {
         let run = self.runs.get(id);
-        let is_over = run.phase.is_over();
-        // A rate may have been set since the attempt was decided.
-        if std::mem::take(&mut run.has_reservation) {
-            self.limits.confirm(at)
-        } else {
-            self.limits.rate.log(at)
+        let (is_over, key, was_reserved) =
+            (run.phase.is_over(), run.load.key, std::mem::take(&mut run.has_reservation));
+        let cost = self.runs.costs.of(id);
+        // A limit may have been set since the attempt was decided.
+        let note =
+            |limits: &mut dyn Limit| if was_reserved { limits.confirm(cost, at) } else { limits.record(cost, at) };
+        note(&mut self.limits);
+        if key != NO_KEY && (was_reserved || self.keys_count_calls) {
+            self.queue.update_key(key, |key| note(&mut key.limits));
         }
         if !is_over && times_out_at < NEVER {
             self.runs.enter(id, Phase::Attempting { times_out_at });
@@ -48,29 +50,13 @@ impl Scheduler {
         self.runs.begin_overrun(id, self.now + self.settings.abort_grace);
     }
 
-    pub(super) fn retry(&mut self, id: RunId, attempt: u64, backoff: Backoff, after: Option<Millis>) {
-        self.end_sample(id, Verdict::Suspect);
-        let Run { deadline, phase, .. } = *self.runs.get(id);
-        if phase.is_over() {
-            // An `Interrupt` is on its way.
-            return;
-        }
-        let block = self.limits.block(Need::RETRY).filter(|block| block.by != Blocker::Shared && block.until < NEVER);
-        let allowed_at = block.map_or(self.now, |block| block.until);
-        let pause = (backoff.pause(attempt, after, &mut self.random))
-            .filter(|pause| allowed_at.max(self.now + pause) < deadline)
-            .filter(|_| self.ledger.budget.as_mut().is_none_or(|budget| budget.spend(self.now)));
-        self.runs.enter(id, pause.map_or(Phase::UNTIMED, |pause| Phase::Pausing { until: self.now + pause }));
-        self.decide(pause.map_or(Decision::GiveUp { run: id }, |pause| Decision::Backoff { run: id, pause }));
-    }
-
     pub(super) fn fire_run_timers(&mut self) {
         while let Some(id) = self.runs.alarms.pop_due(self.now) {
             let Run { deadline, phase, .. } = *self.runs.get(id);
             if deadline <= self.now {
                 self.interrupt(id, Reason::Deadline);
             } else if let Phase::Pausing { .. } = phase {
-                self.runs.enter(id, Phase::Due);
+                self.end_pause(id);
             } else {
                 self.runs.enter(id, Phase::UNTIMED);
                 self.runs.begin_overrun(id, self.now + self.settings.abort_grace);

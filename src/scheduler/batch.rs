@@ -4,8 +4,10 @@
 //! only while some are held back by their keys or await permits, and in the queue they count as one. After each start
 //! a waiter rejoins the back of its priority, pinned: a batch that has begun is never refused or evicted.
 
+use std::collections::BTreeSet;
+
 use super::Scheduler;
-use super::limits::{Limit, Need, Slots};
+use super::limits::{Cost, Limit, NO_COST, Need, Slots};
 use super::message::{Decision, Load, NO_KEY, Reason, Remaining, Terms, Ticket};
 use super::queue::list::{Links, List};
 use super::queue::{Entry, Overflow, Rank};
@@ -20,7 +22,9 @@ pub struct Batch {
     pub feeds: List,
     /// Of one item from each feed.
     pub fed_weight: u64,
-    pub parked: List,
+    /// The waiters that stand outside the queue, by their key's tally if keys share fairly, and then in order.
+    pub parked: BTreeSet<(Rank, u64, Ticket)>,
+    parkings: u64,
     remaining: Remaining,
     /// Each lasts until a `Refilled`.
     holds: u32,
@@ -44,8 +48,8 @@ pub struct Holds {
 
 impl Holds {
     #[inline]
-    pub fn outrank(&self, rank: Rank) -> bool {
-        self.highest > rank
+    pub fn outrank(&self, rank: Rank, or_equal: bool) -> bool {
+        self.highest > rank || or_equal && self.highest == rank
     }
 
     pub fn is_empty(&self) -> bool {
@@ -76,7 +80,8 @@ impl Scheduler {
             slots: Slots::new(limit),
             feeds: List::default(),
             fed_weight: 0,
-            parked: List::default(),
+            parked: BTreeSet::new(),
+            parkings: 0,
             remaining: if has_started { Remaining::Nothing } else { Remaining::Later },
             holds: 0,
             has_started,
@@ -92,7 +97,7 @@ impl Scheduler {
     /// Refuses a batch whose first item would be refused, whatever that item is.
     pub(super) fn probe(&mut self, ticket: Ticket) {
         let Some(Terms { priority, max_wait, .. }) = self.live_batch(ticket).map(|batch| batch.terms) else { return };
-        if self.has_slot_for(1) {
+        if self.has_slot_for(1, NO_COST) {
             return;
         }
         if max_wait == 0.0 {
@@ -112,10 +117,10 @@ impl Scheduler {
         }
     }
 
-    pub(super) fn has_slot_for(&self, weight: u64) -> bool {
+    pub(super) fn has_slot_for(&self, weight: u64, cost: &Cost) -> bool {
         let (count, claimed) = self.claimed();
-        let is_allowed = self.limits.allow_locally(Need::of(weight));
-        is_allowed && self.limits.slots.fits_beside(claimed, weight) && count < self.limits.room().starts
+        let is_allowed = self.limits.allow_locally(Need { weight, claimed: 0, cost });
+        is_allowed && self.limits.slots.fits_beside(claimed, weight) && count < self.limits.rate.available()
     }
 
     pub(super) fn feed(
@@ -127,12 +132,12 @@ impl Scheduler {
         remaining: Remaining,
         looks_past: bool,
     ) {
+        self.queue.costs.set(ticket, self.price.take().as_deref());
         let Some(&Batch { terms, kind, has_started, mut feeds, .. }) = self.live_batch(batch) else {
             return self.decide(Decision::Retire { ticket });
         };
         let is_refilled = remaining == Remaining::Ready;
-        let feed =
-            Some(Feed { batch, count: count as u16, is_refilled, looks_past, is_passed: false, is_parked: false });
+        let feed = Some(Feed { batch, count: count as u16, is_refilled, looks_past, is_passed: false });
         let rank = Rank::of(terms.priority);
         self.tickets.open_waiter(ticket, Waiter { rank, deadline: terms.deadline, since: self.now, load, kind, feed });
         let is_first = !has_started && feeds.is_empty();
@@ -144,6 +149,16 @@ impl Scheduler {
             self.admit(ticket, batch, terms.max_wait);
         } else if !self.park_if_full(ticket) {
             self.enqueue(ticket);
+        }
+        // To share fairly, the queue has to see every key that the batch has.
+        if self.queue.is_fair() && self.tickets.find_waiter(ticket).is_some() {
+            self.look_past(ticket);
+        }
+    }
+
+    fn look_past(&mut self, ticket: Ticket) {
+        if std::mem::take(&mut self.tickets.feed(ticket).looks_past) {
+            self.read_on(ticket, false);
         }
     }
 
@@ -165,9 +180,7 @@ impl Scheduler {
         while let Some(ticket) = self.queue.take_held() {
             let Some(feed) = self.tickets.find_waiter(ticket).and_then(|waiter| waiter.feed) else { continue };
             self.unpark(feed.batch);
-            if std::mem::take(&mut self.tickets.feed(ticket).looks_past) {
-                self.read_on(ticket, false);
-            }
+            self.look_past(ticket);
         }
     }
 
@@ -212,24 +225,25 @@ impl Scheduler {
     /// A waiter whose batch is at its own limit stands outside the queue, where it holds nobody back.
     #[inline]
     pub(super) fn park_if_full(&mut self, ticket: Ticket) -> bool {
-        let (weight, batch) = (self.tickets.waiter(ticket).load.weight, self.tickets.feed(ticket).batch);
-        let &mut Batch { slots, mut parked, .. } = self.tickets.batch(batch);
-        if slots.fits(weight) {
+        let (Waiter { load, rank, .. }, batch) = (*self.tickets.waiter(ticket), self.tickets.feed(ticket).batch);
+        if self.tickets.batch(batch).slots.fits(load.weight) {
             return false;
         }
         self.dequeue(ticket);
-        self.tickets.feed(ticket).is_parked = true;
-        self.tickets.parked_links.push(&mut parked, ticket);
-        self.tickets.batch(batch).parked = parked;
+        let tally = Rank::of(self.queue.tally(load.key, rank));
+        let state = self.tickets.batch(batch);
+        state.parkings += 1;
+        state.parked.insert((tally, state.parkings, ticket));
         true
     }
 
     /// One at a time, so that a start costs the same however many there are. If its key holds it, the next follows.
     #[inline]
     fn unpark(&mut self, batch: Ticket) {
-        let Batch { parked, slots, .. } = *self.tickets.batch(batch);
-        if let Some(ticket) = parked.oldest().filter(|ticket| slots.fits(self.tickets.waiter(*ticket).load.weight)) {
-            self.leave_parking(ticket, batch);
+        let Some(&(.., ticket)) = self.tickets.batch(batch).parked.first() else { return };
+        let weight = self.tickets.waiter(ticket).load.weight;
+        if self.tickets.batch(batch).slots.fits(weight) {
+            self.tickets.batch(batch).parked.pop_first();
             self.enqueue(ticket);
         }
     }
@@ -242,6 +256,7 @@ impl Scheduler {
             self.close_feed(ticket);
             self.decide(Decision::Retire { ticket });
         }
+        self.tickets.batch(batch).parked.clear();
         self.holds.remove(self.tickets.batch(batch), u32::MAX);
         self.tickets.expiries.cancel(batch);
         self.tickets.batch(batch).has_ended = true;
@@ -281,18 +296,9 @@ impl Scheduler {
         }
     }
 
-    fn leave_parking(&mut self, ticket: Ticket, batch: Ticket) {
-        if std::mem::take(&mut self.tickets.feed(ticket).is_parked) {
-            let mut parked = self.tickets.batch(batch).parked;
-            self.tickets.parked_links.remove(&mut parked, ticket);
-            self.tickets.batch(batch).parked = parked;
-        }
-    }
-
     fn close_feed(&mut self, ticket: Ticket) {
         let (weight, batch) = (self.tickets.waiter(ticket).load.weight, self.tickets.feed(ticket).batch);
         self.dequeue(ticket);
-        self.leave_parking(ticket, batch);
         let mut feeds = self.tickets.batch(batch).feeds;
         self.tickets.feed_links.remove(&mut feeds, ticket);
         let state = self.tickets.batch(batch);

@@ -63,8 +63,8 @@ impl Claims {
         self.claimant(ticket).claims
     }
 
-    pub fn first(&self) -> Option<(Ticket, Load)> {
-        self.in_order.values().next().map(|ticket| (*ticket, self.claimant(*ticket).load()))
+    pub fn first(&self) -> Option<Ticket> {
+        self.in_order.values().next().copied()
     }
 
     pub fn weights(&self) -> impl Iterator<Item = u64> {
@@ -131,7 +131,9 @@ impl Scheduler {
     pub(super) fn hand_out_claims(&mut self) {
         while let Some(ticket) = self.claims().unclaimed.next() {
             let waiter = *self.tickets.waiter(ticket);
-            if self.holds.outrank(waiter.rank) || !self.has_slot_for(waiter.load.weight) {
+            if self.holds.outrank(waiter.rank, false)
+                || !self.has_slot_for(waiter.load.weight, self.queue.costs.of(ticket))
+            {
                 return;
             }
             self.claims().unclaimed.remove(ticket);

@@ -4,7 +4,7 @@
 
 use super::Scheduler;
 use super::accounting::Times;
-use super::limits::{Limit, Room};
+use super::limits::{Limit, Room, UNIT_COST};
 use super::message::{Credit, Decision, Load, Millis, NEVER, NO_KEY, RunId, Ticket};
 use super::runs::{Phase, Run};
 use super::tickets::Waiter;
@@ -26,7 +26,7 @@ impl Scheduler {
             priority: next.map_or(NEVER, |waiter| waiter.rank.priority()),
             running: self.runs.len(),
             concurrency: self.concurrency(),
-            reports_calls: self.limits.counts_calls() || self.sampler.is_some(),
+            reports_calls: self.counts_calls() || self.sampler.is_some(),
         }
     }
 
@@ -51,6 +51,7 @@ impl Scheduler {
         self.tickets.close(ticket);
         *self.runs.get(id) = Run { kind, deadline, times, phase: Phase::UNTIMED, ..ended };
         self.runs.alarms.set(id, deadline);
+        self.runs.costs.set(id, self.queue.costs.find(ticket));
         self.passes = self.passes.saturating_add(1);
     }
 
@@ -62,18 +63,22 @@ impl Scheduler {
     /// A slot that comes free is all that the next waiter needs.
     fn is_full(&self) -> bool {
         let slots = self.limits.slots;
-        slots.used() == slots.limit && !self.is_paused() && !self.limits.counts_calls() && self.queue.is_fifo()
+        slots.used() == slots.limit
+            && !self.is_paused()
+            && !self.counts_calls()
+            && self.queue.is_fifo()
+            && self.limits.room().starts > 0
     }
 
-    /// A permit has to be asked for, and an adaptive limit may move with any task that ends.
+    /// A permit has to be asked for, an adaptive limit may move with any task that ends, and fair shares count each.
     pub(super) fn gives_credit(&self) -> bool {
-        self.claims.is_none() && self.sampler.is_none()
+        self.claims.is_none() && self.sampler.is_none() && !self.queue.is_fair()
     }
 
     #[inline]
     pub(super) fn ran(&mut self, kind: KindId, outcome: Outcome, times: Times, called_at: Millis, ended_at: Millis) {
         self.now = self.now.max(ended_at);
-        self.limits.rate.log(called_at);
+        self.limits.record(UNIT_COST, called_at);
         self.limits.advance(self.now);
         self.queue.note_direct_start();
         self.ledger.count(kind, Counter::Submitted, self.now);
@@ -101,7 +106,10 @@ impl Scheduler {
             is_announced: true,
             has_reservation: false,
             is_overrunning: false,
+            is_due_in_key: false,
+            is_postponed: false,
         };
+        self.runs.costs.set(id, None);
         self.open_run(id, run);
     }
 }

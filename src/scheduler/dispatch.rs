@@ -2,8 +2,8 @@
 
 use super::Scheduler;
 use super::accounting::Times;
-use super::limits::{Blocker, Need};
-use super::message::{Decision, RunId, Ticket};
+use super::limits::{Blocker, Limit, NO_COST, Need};
+use super::message::{Decision, Load, NO_KEY, RunId, Ticket};
 use super::runs::{Phase, Run};
 use super::tickets::Waiter;
 use crate::stats::Counter;
@@ -21,9 +21,9 @@ impl Scheduler {
 
     fn dispatch_waiting(&mut self) {
         // Before any waiter: they hold their slots already.
-        while let Some(id) = self.runs.first_due().filter(|_| self.limits.block(Need::RETRY).is_none()) {
-            self.start_retry(id);
-        }
+        while let Some(id) = self.runs.first_due()
+            && self.try_retry(id)
+        {}
         self.report_held();
         while self.runs.first_due().is_none() && self.start_next() {
             self.queue.observe();
@@ -37,15 +37,19 @@ impl Scheduler {
     /// False if the waiter that is next cannot start.
     #[inline]
     fn start_next(&mut self) -> bool {
-        let claimed = self.claimed().1;
-        if self.limits.block(Need { weight: 1, claimed }).is_some() {
+        let least = Need { weight: 1, claimed: self.claimed().1, cost: NO_COST };
+        if let Some(block) = self.limits.block(least) {
+            if self.queue.is_fair() && self.queue.next().is_some() {
+                self.scarcity.note(block.by, NO_COST, &self.limits, self.now);
+            }
             return false;
         }
         let Some((ticket, waiter)) = self.next_waiter() else { return false };
         if waiter.feed.is_some() && self.park_if_full(ticket) {
             return true;
         }
-        if let Some(block) = self.limits.block(Need { weight: waiter.load.weight, claimed }) {
+        if let Some(block) = self.limits.block(self.need_of(ticket, &waiter)) {
+            self.scarcity.note(block.by, self.queue.costs.of(ticket), &self.limits, self.now);
             if block.by != Blocker::Paused {
                 self.queue.gather_for(ticket);
             }
@@ -62,21 +66,28 @@ impl Scheduler {
         let ticket = match &self.claims {
             // A pause lets through only those that had their slots before it.
             Some(claims) if self.is_paused() => {
-                self.first_in_line_with(claims.first().filter(|(_, load)| self.queue.fits_key(*load))?.0)
+                Some(self.first_in_line_with(claims.first()?)).filter(|ticket| self.queue.key_allows(*ticket))?
             }
             _ => self.queue.next()?,
         };
         let waiter = *self.tickets.find_waiter(ticket)?;
-        (!self.holds.outrank(waiter.rank)).then_some((ticket, waiter))
+        // To share fairly, a batch must not lose its place among equals either. A task that has just come may pass.
+        let is_equal_held = self.queue.is_fair() && (waiter.feed.is_some() || waiter.since < self.now);
+        (!self.holds.outrank(waiter.rank, is_equal_held)).then_some((ticket, waiter))
+    }
+
+    #[inline]
+    pub(super) fn need_of(&self, ticket: Ticket, waiter: &Waiter) -> Need<'_> {
+        Need { weight: waiter.load.weight, claimed: self.claimed().1, cost: self.queue.costs.of(ticket) }
     }
 
     /// Of the attempt that is next to start.
-    pub(super) fn next_need(&self) -> Option<Need> {
-        if self.runs.first_due().is_some() {
-            return Some(Need::RETRY);
+    pub(super) fn next_need(&self) -> Option<Need<'_>> {
+        if let Some(id) = self.runs.first_due() {
+            return Some(Need::of_retry(self.runs.costs.of(id)));
         }
-        let (_, waiter) = (self.queue.len() > 0).then(|| self.next_waiter())??;
-        Some(Need { weight: waiter.load.weight, claimed: self.claimed().1 })
+        let (ticket, waiter) = (self.queue.len() > 0).then(|| self.next_waiter())??;
+        Some(self.need_of(ticket, &waiter))
     }
 
     /// Of a waiter that is out of the queue.
@@ -87,6 +98,7 @@ impl Scheduler {
             self.spend_claim(ticket, load);
         }
         let run = self.runs.issue_id();
+        self.runs.costs.set(run, self.queue.costs.find(ticket));
         self.open_run(
             run,
             Run {
@@ -99,8 +111,13 @@ impl Scheduler {
                 is_announced: false,
                 has_reservation: false,
                 is_overrunning: false,
+                is_due_in_key: false,
+                is_postponed: false,
             },
         );
+        if self.queue.is_fair() {
+            self.charge_start(run, waiter.rank, feed.is_some());
+        }
         let (running, concurrency) = (self.running() as u32, self.concurrency());
         self.decide(Decision::Start { ticket, run, submitted_at, running, concurrency });
         if feed.is_some() { self.item_started(ticket) } else { self.tickets.close(ticket) }
@@ -109,7 +126,7 @@ impl Scheduler {
     /// Takes all that a run holds. `release` gives it back.
     #[inline]
     pub(super) fn open_run(&mut self, id: RunId, run: Run) {
-        let has_reservation = self.reserve(Need::of(run.load.weight));
+        let has_reservation = self.reserve(id, run.load);
         self.limits.occupy(run.load.weight);
         self.queue.occupy(run.load);
         self.runs.insert(id, Run { has_reservation, ..run });
@@ -118,9 +135,11 @@ impl Scheduler {
     /// The one way for a run to end, whatever ended it.
     #[inline]
     pub(super) fn release(&mut self, id: RunId) {
-        let Run { load, batch, has_reservation, .. } = self.runs.remove(id);
-        if has_reservation {
-            self.limits.cancel();
+        self.stop_waiting_in_key(id);
+        self.cancel_reservation(id);
+        let Run { load, batch, times, .. } = self.runs.remove(id);
+        if self.queue.is_fair() {
+            self.charge_end(id, load.key, self.now - times.started_at);
         }
         self.limits.vacate(load.weight);
         self.queue.vacate(load);
@@ -144,19 +163,34 @@ impl Scheduler {
         self.ledger.started(run.kind, run.times, self.now);
     }
 
-    fn start_retry(&mut self, id: RunId) {
-        self.runs.enter(id, Phase::UNTIMED);
-        self.runs.get(id).has_reservation = self.reserve(Need::RETRY);
-        self.ledger.count(self.runs.get(id).kind, Counter::Retries, self.now);
-        self.decide(Decision::Attempt { run: id });
+    /// Whether the limits needed it. A retry has a weight of 0.
+    #[inline]
+    pub(super) fn reserve(&mut self, id: RunId, load: Load) -> bool {
+        let counts_calls = self.counts_calls();
+        if counts_calls {
+            let need = Need { weight: load.weight, claimed: 0, cost: self.runs.costs.of(id) };
+            self.limits.reserve(need);
+            if load.key != NO_KEY {
+                self.queue.update_key(load.key, |key| key.limits.reserve(need));
+            }
+        }
+        counts_calls
     }
 
     #[inline]
-    fn reserve(&mut self, need: Need) -> bool {
-        let counts_calls = self.limits.counts_calls();
-        if counts_calls {
-            self.limits.reserve(need);
+    pub(super) fn cancel_reservation(&mut self, id: RunId) {
+        let run = self.runs.get(id);
+        if std::mem::take(&mut run.has_reservation) {
+            let (key, cost) = (run.load.key, self.runs.costs.of(id));
+            self.limits.cancel(cost);
+            if key != NO_KEY {
+                self.queue.update_key(key, |key| key.limits.cancel(cost));
+            }
         }
-        counts_calls
+    }
+
+    #[inline]
+    pub(super) fn counts_calls(&self) -> bool {
+        self.keys_count_calls || self.limits.counts_calls()
     }
 }

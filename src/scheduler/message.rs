@@ -5,9 +5,9 @@
 //! caller has given it back and heard every decision made until then.
 
 use super::adaptive::{Bounds, Cause};
-use super::limits::Rate;
+use super::backoff::Backoff;
+use super::limits::{Cost, MOST_QUOTAS, Rate, Rates};
 use super::queue::{Order, Overflow};
-use super::retry::Backoff;
 use crate::stats::{KindId, Outcome};
 pub use crate::wire::UNLIMITED;
 use crate::wire::{codes, messages, records};
@@ -39,7 +39,9 @@ records! {
         pub max_queue: u64,
         pub overflow: Overflow,
         pub order: Order,
+        /// What each key begins with.
         pub per_key: Option<KeySettings>,
+        pub is_fair: bool,
         pub retry_budget: Option<BudgetSettings>,
         pub abort_grace: Millis,
         /// Off for a pool that nobody can ask.
@@ -49,6 +51,9 @@ records! {
     pub struct KeySettings {
         pub concurrency: u64,
         pub max_queue: u64,
+        pub rate: Option<Rate>,
+        pub quotas: Rates,
+        pub share: f64,
     }
 
     /// Retries for each first attempt, and for each second besides.
@@ -118,6 +123,19 @@ codes! {
     }
 }
 
+impl KeySettings {
+    pub const UNLIMITED: Self =
+        Self { concurrency: UNLIMITED, max_queue: UNLIMITED, rate: None, quotas: [None; MOST_QUOTAS], share: 1.0 };
+
+    pub fn counts_calls(&self) -> bool {
+        self.rate.is_some() || self.quotas.iter().any(Option::is_some)
+    }
+
+    pub fn slots_only(&self) -> Self {
+        Self { concurrency: self.concurrency, ..Self::UNLIMITED }
+    }
+}
+
 impl Reason {
     /// For a task that had been accepted.
     pub fn outcome(self, was_called: bool) -> Outcome {
@@ -139,6 +157,8 @@ messages! {
         Open { settings: Settings, seed: f64, now: Millis },
         /// The commands that follow happened at this time.
         Clock { now: Millis },
+        /// Of the `Submit` or `Feed` that comes next.
+        Price { cost: Cost },
         Submit { ticket: Ticket, terms: Terms, kind: KindId, key: KeyId },
         /// Withdraws a task that is still waiting.
         Cancel { ticket: Ticket },
@@ -168,6 +188,8 @@ messages! {
         Count { kind: KindId, outcome: Outcome },
         /// An attempt failed, and another is wanted. `after` is the pause that the error itself asked for.
         Retry { run: RunId, attempt: u64, backoff: Backoff, after: Option<Millis> },
+        /// A cooldown has begun since this attempt was decided. It keeps its slot, and goes as a retry would.
+        Postpone { run: RunId },
         /// The attempt that timed out has settled or been abandoned, so the next may begin.
         Settled { run: RunId },
         /// The caller has acted on `Abandon`. It does not if the function settled while that was on its way.
@@ -179,6 +201,15 @@ messages! {
         SetConcurrency { concurrency: u64 },
         SetMaxQueue { max_queue: u64 },
         SetRate { rate: Option<Rate> },
+        SetQuotas { quotas: Rates },
+        /// In place of the pool's defaults for a key. What it has used is kept.
+        SetKey { key: KeyId, settings: KeySettings },
+        /// No task has this key any more. The caller keeps its id until a `Forget` with the same `spell`.
+        KeyIdle { key: KeyId, spell: u32 },
+        /// For the whole pool, without a key.
+        Cooldown { key: KeyId, until: Millis },
+        /// What an attempt cost beyond its estimate, at this time. Below 0, a refund of what was logged at this time.
+        Correct { key: KeyId, amounts: Cost, at: Millis },
         Pause,
         Resume,
         Clear,
@@ -207,6 +238,8 @@ messages! {
         Interrupt { run: RunId, reason: Reason },
         /// Stop waiting for the function that ignored its abort.
         Abandon { run: RunId },
+        /// What this idle key has used no longer matters.
+        Forget { key: KeyId, spell: u32 },
         /// The limit has moved.
         Adapt { cause: Cause },
     }

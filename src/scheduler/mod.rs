@@ -9,19 +9,22 @@ mod accounting;
 pub mod adaptive;
 mod admission;
 mod attempts;
+pub mod backoff;
 mod batch;
 mod budget;
 mod claims;
 mod credit;
 mod dispatch;
+mod keyed;
 pub mod limits;
 pub mod message;
 mod pace;
 mod queries;
 pub mod queue;
-pub mod retry;
+mod retries;
 mod runs;
 mod sampling;
+mod scarcity;
 pub mod sharing;
 #[cfg(test)]
 mod tests;
@@ -35,11 +38,13 @@ use accounting::Ledger;
 use adaptive::Verdict;
 use batch::Holds;
 use claims::Claims;
-use limits::{Limit, Limits, Slots};
-use message::{Command, Decision, Load, Millis, NEVER, Reason, Rejection, Settings, UNLIMITED};
+use keyed::IdleKeys;
+use limits::{Cost, Limit, Limits, Slots};
+use message::{Command, Decision, Load, Millis, NEVER, Reason, Rejection, Settings};
 use queue::{Order, Queue};
 use runs::Runs;
 use sampling::Sampler;
+use scarcity::Scarcity;
 use tickets::Tickets;
 
 use crate::stats::Counter;
@@ -58,6 +63,13 @@ pub struct Scheduler {
     /// Every task that has not started.
     queue: Queue,
     limits: Limits,
+    /// Whether any key has had a limit that counts calls.
+    keys_count_calls: bool,
+    idle_keys: IdleKeys,
+    /// Only used where keys share fairly.
+    scarcity: Scarcity,
+    /// Of the next submission.
+    price: Option<Box<Cost>>,
     runs: Runs,
     holds: Holds,
     ledger: Ledger,
@@ -88,8 +100,12 @@ impl Scheduler {
             closes_at: None,
             random: fastrand::Rng::with_seed(seed),
             tickets: Tickets::default(),
-            queue: settings.new_queue(settings.order, now),
+            queue: settings.new_queue(now),
             limits: Limits { slots: Slots::new(settings.concurrency), ..Limits::default() },
+            keys_count_calls: settings.per_key.is_some_and(|key| key.counts_calls()),
+            idle_keys: IdleKeys::default(),
+            scarcity: Scarcity::default(),
+            price: None,
             runs: Runs::default(),
             holds: Holds::default(),
             ledger: Ledger::new(&settings, now),
@@ -106,6 +122,7 @@ impl Scheduler {
         match command {
             Command::Open { .. } => unreachable!("the pool is open already"),
             Command::Clock { now } => self.advance(now),
+            Command::Price { cost } => return self.price = Some(Box::new(cost)),
             Command::Submit { ticket, terms, kind, key } => self.submit(ticket, terms, kind, key),
             Command::Cancel { ticket } => self.reject(ticket, Reason::Cancelled),
             Command::OpenBatch { ticket, terms, kind, limit, probe, has_started } => {
@@ -135,6 +152,7 @@ impl Scheduler {
                 self.ledger.count(kind, outcome.into(), self.now);
             }
             Command::Retry { run, attempt, backoff, after } => self.retry(run, attempt, backoff, after),
+            Command::Postpone { run } => self.postpone(run),
             Command::Settled { run } => self.runs.end_overrun(run),
             Command::Abandoned { run } => self.ledger.count(self.runs.get(run).kind, Counter::Abandoned, self.now),
             Command::Judge { run, is_overload } => {
@@ -143,10 +161,12 @@ impl Scheduler {
             Command::Adapt { bounds } => self.adapt(bounds),
             Command::SetConcurrency { concurrency } => self.set_concurrency(concurrency),
             Command::SetMaxQueue { max_queue } => self.settings.max_queue = max_queue,
-            Command::SetRate { rate } => {
-                self.limits.rate.rate = rate.filter(|rate| rate.limit < UNLIMITED);
-                self.limits.rate.advance(self.now);
-            }
+            Command::SetRate { rate } => self.limits.rate.set_rate(rate, self.now),
+            Command::SetQuotas { quotas } => self.limits.quotas.set_rates(&quotas, self.now),
+            Command::SetKey { key, settings } => self.set_key(key, &settings),
+            Command::KeyIdle { key, spell } => self.key_is_idle(key, spell),
+            Command::Cooldown { key, until } => self.cool_down(key, until),
+            Command::Correct { key, amounts, at } => self.correct(key, &amounts, at),
             Command::Pause => self.limits.pause.is_on = !self.is_closed(),
             Command::Resume => self.limits.pause.is_on = false,
             Command::Clear => self.clear(),
@@ -159,6 +179,7 @@ impl Scheduler {
     pub fn handle_time(&mut self, now: Millis) {
         self.advance(now);
         self.fire_run_timers();
+        self.forget_keys();
         if self.closes_at.is_some_and(|at| at <= self.now) {
             self.closes_at = Some(NEVER);
             self.reject_all(Reason::Closed);
@@ -197,9 +218,13 @@ impl Scheduler {
     fn shrink(&mut self) {
         if (self.tickets.end().max(self.runs.end() / 2) as usize).max(self.decisions.capacity()) > KEPT_ENTRIES {
             (self.tickets, self.runs, self.decisions) = Default::default();
-            self.queue = self.settings.new_queue(self.settings.order, self.now);
+            self.scarcity.shrink();
+        }
+        if self.queue.largest_table() > KEPT_ENTRIES && self.idle_keys.timers.next() == NEVER {
+            self.idle_keys = IdleKeys::default();
+            self.queue = self.settings.new_queue(self.now);
             if let Some(claims) = &mut self.claims {
-                claims.shrink(self.settings.new_queue(Order::Fifo, self.now));
+                claims.shrink(self.settings.new_queue_for_claims(self.now));
             }
         }
     }
@@ -211,7 +236,11 @@ impl Scheduler {
 }
 
 impl Settings {
-    fn new_queue(&self, order: Order, now: Millis) -> Queue {
-        Queue::new(self.per_key.map_or(UNLIMITED, |key| key.concurrency), order, now)
+    fn new_queue(&self, now: Millis) -> Queue {
+        Queue::new(self.per_key, self.is_fair, self.order, now)
+    }
+
+    fn new_queue_for_claims(&self, now: Millis) -> Queue {
+        Queue::new(self.per_key.map(|key| key.slots_only()), false, Order::Fifo, now)
     }
 }

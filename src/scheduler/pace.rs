@@ -17,6 +17,10 @@ pub struct Pace {
 }
 
 impl Pace {
+    pub fn mean_hold(&self) -> Option<Millis> {
+        (self.samples > 0).then_some(self.mean_hold)
+    }
+
     pub fn slot_taken(&mut self, now: Millis) {
         self.moved_at = Some(now);
     }

@@ -1,7 +1,7 @@
 //! What can be asked of a scheduler. Nothing here changes it.
 
 use super::Scheduler;
-use super::limits::{Blocker, Need};
+use super::limits::{Blocker, Limit, Need};
 use super::message::{Millis, NEVER};
 use super::queue::Queue;
 use crate::stats::Stats;
@@ -65,20 +65,21 @@ impl Scheduler {
         self.limits.block(Need::of(1)).filter(|block| block.by != Blocker::Shared).map_or(NEVER, |block| block.until)
     }
 
-    /// When there should be room for a caller who is turned away now.
-    pub fn retry_after(&self) -> Millis {
-        let rate = self.limits.rate.time_to_drain(self.now, self.queued());
-        self.ledger.pace.time_to_drain(self.now, self.queued(), self.running(), rate)
-    }
-
     /// When `handle_time` next has something to do, and whether anyone waits on that. A slot that is being reclaimed
     /// with nobody in line is not worth staying for.
     pub fn next_deadline(&self) -> (Millis, bool) {
         let closes_at = self.closes_at.filter(|_| !self.is_vacant()).unwrap_or(NEVER);
         let opens_at = self.next_need().and_then(|need| self.limits.block(need)).map_or(NEVER, |block| block.until);
-        let awaited = self.tickets.expiries.next().min(self.runs.alarms.next()).min(closes_at).min(opens_at);
+        let awaited = self
+            .tickets
+            .expiries
+            .next()
+            .min(self.runs.alarms.next())
+            .min(closes_at)
+            .min(opens_at)
+            .min(self.queue.next_opening());
         let is_awaited = awaited < NEVER || self.tickets.any_wait() || self.runs.any_await_retry();
-        (awaited.min(self.runs.graces.next()), is_awaited)
+        (awaited.min(self.runs.graces.next()).min(self.idle_keys.timers.next()), is_awaited)
     }
 
     /// The waiters that count toward `max_queue`.

@@ -3,7 +3,7 @@
 use super::accounting::Times;
 use super::message::{Load, Millis, NEVER, RunId, Ticket};
 use super::queue::list::{Links, List};
-use super::queue::put;
+use super::queue::{Costs, put};
 use super::timers::Timers;
 use crate::stats::KindId;
 
@@ -11,7 +11,7 @@ use crate::stats::KindId;
 pub enum Phase {
     /// An attempt has been decided, is in flight, or has just ended.
     Attempting { times_out_at: Millis },
-    /// Before a retry.
+    /// Before a retry, or while its key holds that back.
     Pausing { until: Millis },
     /// The pause is over, and the retry waits for the limits.
     Due,
@@ -24,7 +24,7 @@ pub enum Phase {
 impl Phase {
     pub const UNTIMED: Self = Self::Attempting { times_out_at: NEVER };
 
-    fn awaits_retry(self) -> bool {
+    pub fn awaits_retry(self) -> bool {
         matches!(self, Self::Pausing { .. } | Self::Due)
     }
 
@@ -47,6 +47,10 @@ pub struct Run {
     pub has_reservation: bool,
     /// An aborted attempt has yet to settle.
     pub is_overrunning: bool,
+    /// Its retry waits for its key's limits, and holds that key's waiters back.
+    pub is_due_in_key: bool,
+    /// What it waits for is no new retry, but an attempt that had been decided.
+    pub is_postponed: bool,
 }
 
 impl Run {
@@ -71,6 +75,7 @@ pub struct Runs {
     due: List,
     due_links: Links,
     awaiting_retry: usize,
+    pub costs: Costs,
     /// Timeouts, deadlines and the ends of pauses.
     pub alarms: Timers,
     /// `abort_grace`. Apart from the alarms, because these alone do not hold the process open.

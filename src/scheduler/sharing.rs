@@ -8,7 +8,6 @@ use super::claims::Claims;
 use super::limits::permits::Permits;
 pub use super::limits::permits::Returns;
 use super::message::{Millis, NEVER, Reason};
-use super::queue::Order;
 
 pub struct Demand {
     pub returns: Returns,
@@ -24,7 +23,7 @@ impl Scheduler {
     /// From now on every attempt needs a permit.
     pub fn share(&mut self) {
         let mut claims = Box::<Claims>::default();
-        claims.unclaimed = self.settings.new_queue(Order::Fifo, self.now);
+        claims.unclaimed = self.settings.new_queue_for_claims(self.now);
         (self.claims, self.limits.permits) = (Some(claims), Some(Permits::default()));
     }
 
@@ -89,11 +88,10 @@ impl Scheduler {
     /// Retries, then the waiter that is next, and then a guess at the rest from the claims.
     fn wants(&self, most: usize) -> VecDeque<u64> {
         let Some(claims) = self.claims.as_ref().filter(|_| self.awaits_permits()) else { return VecDeque::new() };
-        let need = |weight| super::limits::Need { weight, claimed: claims.weight() };
-        let next = self.next_waiter().map(|(_, waiter)| waiter.load.weight);
-        let first = next.filter(|weight| self.limits.allow_locally(need(*weight)));
+        let next = self.next_waiter().map(|(ticket, waiter)| self.need_of(ticket, &waiter));
+        let first = next.filter(|need| self.limits.allow_locally(*need)).map(|need| need.weight);
         let first_attempts = first.into_iter().flat_map(|first| std::iter::once(first).chain(claims.weights().skip(1)));
-        let most = most.min(self.limits.room().starts.try_into().unwrap_or(most));
+        let most = most.min(self.limits.rate.available().try_into().unwrap_or(most));
         self.runs.due().map(|_| 0).chain(first_attempts).take(most).collect()
     }
 

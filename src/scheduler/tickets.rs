@@ -38,8 +38,6 @@ pub struct Feed {
     pub looks_past: bool,
     /// It has had the `ReadOn` for awaiting a permit.
     pub is_passed: bool,
-    /// It is out of the queue, because its batch is at its own limit.
-    pub is_parked: bool,
 }
 
 #[derive(Default)]
@@ -58,9 +56,8 @@ pub struct Tickets {
     pub ended_batches: usize,
     /// `max_wait` and deadlines.
     pub expiries: Timers,
-    /// Of each batch's lists of waiters.
+    /// Of each batch's list of waiters.
     pub feed_links: Links,
-    pub parked_links: Links,
 }
 
 impl Tickets {

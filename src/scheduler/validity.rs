@@ -2,7 +2,8 @@
 
 use super::Scheduler;
 use super::credit::PLAIN;
-use super::message::{Command, KeyId, LONGEST_FEED, Millis, RunId, Ticket};
+use super::limits::Rate;
+use super::message::{Command, KeyId, KeySettings, LONGEST_FEED, Millis, NEVER, NO_KEY, RunId, Ticket};
 use super::runs::{Phase, Run};
 use super::tickets::Waiter;
 
@@ -64,12 +65,21 @@ impl Validator {
             Command::Finish { run, .. }
             | Command::Skip { run, .. }
             | Command::Detach { run, .. }
+            | Command::Postpone { run }
             | Command::Settled { run }
             | Command::Abandoned { run }
             | Command::Judge { run, .. } => known_run(scheduler, run),
-            Command::SetRate { rate } => {
-                require(rate.is_none_or(|rate| rate.limit > 0 && rate.interval > 0.0), "not a rate")
+            Command::SetRate { rate } => rates(&[rate]),
+            Command::SetQuotas { ref quotas } => rates(quotas),
+            Command::SetKey { key, ref settings } => {
+                require(key != NO_KEY, "no key").and_then(|()| self.load(1, key)).and_then(|()| key_settings(settings))
             }
+            Command::KeyIdle { key, .. } => self.load(1, key),
+            Command::Cooldown { key, until } => self.load(1, key).and_then(|()| times(&[until])),
+            Command::Price { ref cost } => {
+                require(cost.iter().all(|amount| (0.0..NEVER).contains(amount)), "not a cost")
+            }
+            Command::Correct { key, ref amounts, at } => self.load(1, key).and(times(amounts)).and(times(&[at])),
             _ => Ok(()),
         }
     }
@@ -85,6 +95,16 @@ impl Validator {
         require((1..=1 << 53).contains(&weight), "not a weight")?;
         key.checked_sub(1).map_or(Ok(()), |index| next_id(&mut self.keys, index, "a key was skipped"))
     }
+}
+
+pub fn key_settings(settings: &KeySettings) -> Checked {
+    require(settings.share > 0.0 && settings.share < NEVER, "not a share")
+        .and(rates(&[settings.rate]))
+        .and(rates(&settings.quotas))
+}
+
+fn rates(rates: &[Option<Rate>]) -> Checked {
+    require(rates.iter().flatten().all(|rate| rate.limit > 0 && rate.interval > 0.0), "not a rate")
 }
 
 #[inline]

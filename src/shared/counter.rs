@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::Limits;
-use crate::scheduler::limits::{Limit, Need, Window, fits};
+use crate::scheduler::limits::{Limit, Window, fits};
 use crate::scheduler::sharing::Returns;
 
 pub struct Counter {
@@ -36,12 +36,12 @@ impl Counter {
 
     pub fn take(&mut self, weight: u64) {
         self.used += weight;
-        self.window.reserve(Need::of(weight));
+        self.window.reserve_amount(1.0);
     }
 
     pub fn give_back(&mut self, returns: Returns, now: Instant) {
         self.used -= returns.weight;
-        (0..returns.started + returns.unstarted).for_each(|_| self.window.cancel());
+        (0..returns.started + returns.unstarted).for_each(|_| self.window.release_amount(1.0));
         let now = self.since_epoch(now);
         for _ in 0..returns.started {
             self.window.advance(now);

@@ -97,6 +97,25 @@ impl<T: Wire> Wire for Option<T> {
     }
 }
 
+impl<T: Wire + Copy + Default, const N: usize> Wire for [T; N] {
+    const LENGTH: usize = N * T::LENGTH;
+
+    fn read(input: &mut Input) -> Option<Self> {
+        let mut values = [T::default(); N];
+        values.iter_mut().try_for_each(|value| T::read(input).map(|read| *value = read))?;
+        Some(values)
+    }
+
+    fn write(&self, output: &mut Output) {
+        self.iter().for_each(|value| value.write(output));
+    }
+
+    #[cfg(test)]
+    fn shape() -> Shape {
+        Shape::List(Box::new(T::shape()), N)
+    }
+}
+
 /// Enums without fields.
 macro_rules! codes {
     ($($(#[$meta:meta])* pub enum $name:ident { $($(#[$variant_meta:meta])* $variant:ident,)* })*) => {$(

@@ -10,6 +10,7 @@ pub enum Shape {
     Flag,
     Code(&'static str, Vec<&'static str>),
     Optional(Box<Shape>),
+    List(Box<Shape>, usize),
     Record(&'static str, Vec<Field>),
     Messages(Vec<(&'static str, Vec<Field>)>),
 }
@@ -90,6 +91,7 @@ impl Module {
             Shape::Number | Shape::Index => return "number".into(),
             Shape::Flag => return "boolean".into(),
             Shape::Optional(inner) => return self.type_of(inner) + " | undefined",
+            Shape::List(inner, _) => return format!("ReadonlyArray<{}>", self.type_of(inner)),
             Shape::Code(name, variants) => {
                 (name, format!("export const enum {name} {{ {} }}\n\n", variants.join(", ")))
             }
@@ -120,6 +122,10 @@ fn flatten(shape: &Shape, path: &str, may_be_absent: bool, numbers: &mut Vec<Str
         Shape::Optional(inner) => {
             numbers.push(format!("{path} === undefined ? 0 : 1"));
             flatten(inner, path, true, numbers);
+        }
+        Shape::List(inner, length) => {
+            let dot = if may_be_absent { "?." } else { "" };
+            (0..*length).for_each(|index| flatten(inner, &format!("{path}{dot}[{index}]"), true, numbers));
         }
         Shape::Record(_, fields) => {
             let dot = if may_be_absent { "?." } else { "." };

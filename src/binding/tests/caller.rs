@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 
 use crate::scheduler::adaptive::Bounds;
-use crate::scheduler::limits::Rate;
+use crate::scheduler::backoff::Backoff;
+use crate::scheduler::limits::{Rate, Rates};
 use crate::scheduler::message::*;
-use crate::scheduler::retry::Backoff;
 use crate::wire::Wire;
 
 /// What a ticket was issued for.
@@ -30,6 +30,7 @@ pub struct Caller {
     runs: BTreeMap<RunId, bool>,
     adopted: RunId,
     is_adaptive: bool,
+    is_fair: bool,
 }
 
 impl Caller {
@@ -39,12 +40,14 @@ impl Caller {
         let [x, y, z] = [(); 3].map(|()| span(random));
         let (now, flag, outcome, kind) = (self.now, random.bool(), any(random), random.u8(..3));
         if !std::mem::replace(&mut self.is_open, true) {
+            self.is_fair = random.u8(..3) == 0;
             let settings = Settings {
                 concurrency: a,
                 max_queue: b,
                 overflow: any(random),
                 order: any(random),
-                per_key: Some(KeySettings { concurrency: c, max_queue: d }).filter(|_| random.u8(..4) > 0),
+                per_key: Some(key_settings(random, c, d)).filter(|_| random.u8(..4) > 0),
+                is_fair: self.is_fair,
                 retry_budget: flag
                     .then_some(BudgetSettings { ratio: pick(random, &[0.0, 0.5, NEVER]), min_per_second: x }),
                 abort_grace: y,
@@ -56,7 +59,7 @@ impl Caller {
         let weight = pick(random, &[1, 1, 1, 1, 1, 1, 2, 5, 1 << 53]);
         let terms = Terms { priority, max_wait: x, deadline: now + y, weight };
         let (run, batch) = (random.choice(self.runs.keys()).copied(), self.some_ticket(random, Holder::Batch));
-        Some(match random.u8(..64) {
+        Some(match random.u8(..74) {
             0..4 => Command::Clock { now: self.advance(random) },
             4..14 => Command::Submit { ticket: self.new_ticket(Holder::Task), terms, kind, key: self.key(random) },
             14 => Command::Cancel { ticket: *random.choice(self.tickets.keys())? },
@@ -80,7 +83,7 @@ impl Caller {
                 called_at: now - 1.0,
                 ended_at: now,
             },
-            29 if !self.is_shared && !self.is_adaptive => {
+            29 if !self.is_shared && !self.is_adaptive && !self.is_fair => {
                 let run = 2 * self.adopted + 1;
                 self.adopted += 1;
                 self.runs.insert(run, false);
@@ -98,6 +101,7 @@ impl Caller {
                 let backoff = Backoff { delay: x, factor: y, max_delay: z, jitter: flag };
                 Command::Retry { run: run?, attempt: a, backoff, after: pick(random, &[None, None, Some(3.0)]) }
             }
+            50 if flag && !self.runs[&run?] => Command::Postpone { run: run? },
             50 => Command::Settled { run: run? },
             51 => Command::Abandoned { run: run? },
             52 => Command::Judge { run: run?, is_overload: flag },
@@ -116,6 +120,18 @@ impl Caller {
             58..62 => Command::Resume,
             62 => Command::Clear,
             63 if random.u8(..16) == 0 => Command::Close { grace: x },
+            64..68 => Command::Price { cost: std::array::from_fn(|_| amount(random)) },
+            68 => Command::SetQuotas { quotas: rates(random) },
+            69 => Command::SetKey {
+                key: Some(self.key(random)).filter(|key| *key > 0)?,
+                settings: key_settings(random, a, b),
+            },
+            70 => Command::KeyIdle { key: self.key(random), spell: random.u32(..) },
+            71 => Command::Cooldown { key: self.key(random), until: now + x.min(600.0) },
+            72..74 => {
+                let amounts = std::array::from_fn(|_| amount(random) * pick(random, &[1.0, -1.0]));
+                Command::Correct { key: self.key(random), amounts, at: now - pick(random, &[0.0, 0.0, 1.0]) }
+            }
             _ => return None,
         })
     }
@@ -164,6 +180,20 @@ pub fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
 
 fn any<T: Wire + Copy>(random: &mut Rng) -> T {
     pick(random, &(0..).map_while(|code| T::read(&mut [f64::from(code)].iter())).collect::<Vec<_>>())
+}
+
+fn key_settings(random: &mut Rng, concurrency: u64, max_queue: u64) -> KeySettings {
+    let share = pick(random, &[1.0, 1.0, 3.0, 1e-300, f64::MAX]);
+    KeySettings { concurrency, max_queue, rate: rates(random)[0], quotas: rates(random), share }
+}
+
+fn rates(random: &mut Rng) -> Rates {
+    let rate = |random: &mut Rng| Rate { limit: count(random).max(1), interval: span(random).max(1e-300) };
+    std::array::from_fn(|index| (random.usize(..3 + 4 * index) == 0).then(|| rate(random)))
+}
+
+fn amount(random: &mut Rng) -> f64 {
+    pick(random, &[0.0, 1.0, 1.0, 0.1, 7.0, 1e-300, f64::MAX])
 }
 
 fn count(random: &mut Rng) -> u64 {

@@ -62,6 +62,7 @@ impl Rig {
             overflow: Overflow::Reject,
             order: Order::Fifo,
             per_key: None,
+            is_fair: false,
             retry_budget: None,
             abort_grace: 0.0,
             keeps_stats: true,

@@ -1,6 +1,7 @@
 //! Keeps `lib/protocol.ts` what the Rust definitions say. It is committed, because a cross-build cannot run this.
 
 use crate::binding::buffer::{self, Page, Request, Status};
+use crate::scheduler::limits::MOST_QUOTAS;
 use crate::scheduler::message::{Command, Credit, Decision, LONGEST_FEED, Reason};
 use crate::wire::Wire;
 use crate::wire::typescript::Module;
@@ -25,6 +26,7 @@ fn generate() -> String {
         "{HEADER}\n\n\
          export const enum Layout {{ Status = {status}, Commands = {commands}, Decisions = {decisions} }}\n\n\
          export const LONGEST_FEED = {LONGEST_FEED};\n\n\
+         export const MOST_QUOTAS = {MOST_QUOTAS};\n\n\
          export const memory = new Float64Array({end});\n\n\
          export interface Sink {{\n  /** Returns where to write. */\n  reserve(length: number): number;\n}}\n\n\
          {}{}const OUTCOMES = {outcomes:?};\n\n\

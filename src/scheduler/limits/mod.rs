@@ -3,32 +3,41 @@
 //! A waiter stays in the one queue until all of them let it through, so the queue's priority, order, eviction and
 //! expiry reach it whichever says no.
 
+mod cooldown;
 mod pause;
 pub mod permits;
-mod rate;
+mod quotas;
 mod slots;
+mod window;
 
+use cooldown::Cooldown;
 pub use pause::Pause;
 use permits::Permits;
-pub use rate::{Rate, Window};
+use quotas::Quotas;
+pub use quotas::{Cost, MOST_QUOTAS, NO_COST, Rates, UNIT_COST};
 pub use slots::{Slots, fits};
+pub use window::{Rate, Window};
 
-use super::message::{Millis, UNLIMITED};
+use super::message::{Millis, NEVER, UNLIMITED};
 
 /// What an attempt needs in order to start.
 #[derive(Clone, Copy)]
-pub struct Need {
+pub struct Need<'a> {
     /// 0 for a retry, which holds its slots already.
     pub weight: u64,
     /// The slots that claims have set aside, and that it may take over.
     pub claimed: u64,
+    pub cost: &'a Cost,
 }
 
-impl Need {
-    pub const RETRY: Self = Self::of(0);
-
+impl<'a> Need<'a> {
+    /// Of a task that names no cost.
     pub const fn of(weight: u64) -> Self {
-        Self { weight, claimed: 0 }
+        Self { weight, claimed: 0, cost: UNIT_COST }
+    }
+
+    pub fn of_retry(cost: &'a Cost) -> Self {
+        Self { weight: 0, claimed: 0, cost }
     }
 }
 
@@ -49,6 +58,14 @@ pub trait Limit {
     /// `None` if the attempt may start. Otherwise when to ask again, which is `NEVER` if only an event can help.
     fn blocks_until(&self, need: Need) -> Option<Millis>;
     fn room(&self) -> Room;
+    /// How long it would take to let `backlog` such attempts and one more through, where time is what it counts.
+    fn time_to_serve(&self, _now: Millis, _backlog: u64, _cost: &Cost) -> Millis {
+        0.0
+    }
+    /// Until when its past matters. An idle key is kept that long.
+    fn remembers_until(&self) -> Option<Millis> {
+        None
+    }
     /// The other methods answer as of the latest time given here.
     fn advance(&mut self, _now: Millis) {}
 
@@ -57,16 +74,18 @@ pub trait Limit {
     /// That run has ended.
     fn vacate(&mut self, _weight: u64) {}
 
-    /// Whether it needs the three methods below, which cost a command for every attempt.
+    /// Whether it needs the four methods below, which cost a command for every attempt.
     fn counts_calls(&self) -> bool {
         false
     }
     /// An attempt has been decided.
     fn reserve(&mut self, _need: Need) {}
     /// That attempt was called.
-    fn confirm(&mut self, _at: Millis) {}
+    fn confirm(&mut self, _cost: &Cost, _at: Millis) {}
     /// That attempt will not be called.
-    fn cancel(&mut self) {}
+    fn cancel(&mut self, _cost: &Cost) {}
+    /// An attempt was called that had no reservation, such as one on credit.
+    fn record(&mut self, _cost: &Cost, _at: Millis) {}
 }
 
 #[derive(Clone, Copy)]
@@ -75,52 +94,93 @@ pub struct Block {
     pub until: Millis,
 }
 
-/// Declares the limits, in the order in which they are asked.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Blocker {
+    Paused,
+    Concurrency,
+    Cooldown,
+    Rate,
+    Quota,
+    Shared,
+}
+
+/// Declares a set of limits, in the order in which they are asked. The set is a `Limit` itself.
 macro_rules! limits {
-    ($($blocker:ident => $field:ident: $type:ty,)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq)]
-        pub enum Blocker { $($blocker,)* }
-
+    ($(#[$doc:meta])* $name:ident { $($blocker:ident => $field:ident: $type:ty,)* }) => {
+        $(#[$doc])*
         #[derive(Default)]
-        pub struct Limits { $(pub $field: $type,)* }
+        pub struct $name { $(pub $field: $type,)* }
 
-        impl Limits {
+        impl $name {
             /// The first limit that says no.
             #[inline]
             pub fn block(&self, need: Need) -> Option<Block> {
                 None$(.or_else(|| Some(Block { by: Blocker::$blocker, until: self.$field.blocks_until(need)? })))*
             }
+        }
+
+        impl Limit for $name {
+            /// The latest time that any of them names, where one does.
+            fn blocks_until(&self, need: Need) -> Option<Millis> {
+                let times = [$(self.$field.blocks_until(need)),*].into_iter().flatten();
+                times.reduce(|a, b| if a.max(b) < NEVER { a.max(b) } else { a.min(b) })
+            }
 
             #[inline]
-            pub fn room(&self) -> Room {
+            fn room(&self) -> Room {
                 let least = |a: Room, b: Room| Room { slots: a.slots.min(b.slots), starts: a.starts.min(b.starts) };
                 [$(self.$field.room()),*].into_iter().fold(Room::ANY, least)
             }
 
+            fn time_to_serve(&self, now: Millis, backlog: u64, cost: &Cost) -> Millis {
+                [$(self.$field.time_to_serve(now, backlog, cost)),*].into_iter().fold(0.0, f64::max)
+            }
+
+            fn remembers_until(&self) -> Option<Millis> {
+                [$(self.$field.remembers_until()),*].into_iter().flatten().reduce(f64::max)
+            }
+
             #[inline]
-            pub fn counts_calls(&self) -> bool {
+            fn counts_calls(&self) -> bool {
                 $(self.$field.counts_calls())||*
             }
 
             #[inline]
-            pub fn advance(&mut self, now: Millis) { $(self.$field.advance(now);)* }
+            fn advance(&mut self, now: Millis) { $(self.$field.advance(now);)* }
             #[inline]
-            pub fn occupy(&mut self, weight: u64) { $(self.$field.occupy(weight);)* }
+            fn occupy(&mut self, weight: u64) { $(self.$field.occupy(weight);)* }
             #[inline]
-            pub fn vacate(&mut self, weight: u64) { $(self.$field.vacate(weight);)* }
-            pub fn reserve(&mut self, need: Need) { $(self.$field.reserve(need);)* }
-            pub fn confirm(&mut self, at: Millis) { $(self.$field.confirm(at);)* }
-            pub fn cancel(&mut self) { $(self.$field.cancel();)* }
+            fn vacate(&mut self, weight: u64) { $(self.$field.vacate(weight);)* }
+            fn reserve(&mut self, need: Need) { $(self.$field.reserve(need);)* }
+            fn confirm(&mut self, cost: &Cost, at: Millis) { $(self.$field.confirm(cost, at);)* }
+            fn cancel(&mut self, cost: &Cost) { $(self.$field.cancel(cost);)* }
+            #[inline]
+            fn record(&mut self, cost: &Cost, at: Millis) { $(self.$field.record(cost, at);)* }
         }
     };
 }
 
 limits! {
-    Paused => pause: Pause,
-    Concurrency => slots: Slots,
-    Rate => rate: Window,
-    // Last, so that a pool asks for a permit only when it could use one.
-    Shared => permits: Option<Permits>,
+    /// A pool's. What one of these holds back, holds back those behind it.
+    Limits {
+        Paused => pause: Pause,
+        Concurrency => slots: Slots,
+        Cooldown => cooldown: Cooldown,
+        Rate => rate: Window,
+        Quota => quotas: Quotas,
+        // Last, so that a pool asks for a permit only when it could use one.
+        Shared => permits: Option<Permits>,
+    }
+}
+
+limits! {
+    /// One key's. What one of these holds back delays no other key.
+    KeyLimits {
+        Concurrency => slots: Slots,
+        Cooldown => cooldown: Cooldown,
+        Rate => rate: Window,
+        Quota => quotas: Quotas,
+    }
 }
 
 impl Limits {

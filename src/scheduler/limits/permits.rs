@@ -3,7 +3,7 @@
 
 use std::ops::AddAssign;
 
-use super::{Limit, Need, Room};
+use super::{Cost, Limit, Need, Room};
 use crate::scheduler::message::{Millis, NEVER};
 
 /// Each permit is some weight and one start of the shared rate. A retry keeps its weight, so it asks for 0.
@@ -66,13 +66,13 @@ impl Limit for Option<Permits> {
         }
     }
 
-    fn confirm(&mut self, _: Millis) {
+    fn confirm(&mut self, _: &Cost, _: Millis) {
         if let Some(permits) = self {
             permits.returns.started += 1;
         }
     }
 
-    fn cancel(&mut self) {
+    fn cancel(&mut self, _: &Cost) {
         if let Some(permits) = self {
             permits.returns.unstarted += 1;
         }

@@ -1,34 +1,26 @@
-//! Waiters with a key. Each key has its own group, and only a key whose next waiter fits under the key's limit is
-//! on offer. So a stuck key's backlog is never looked at, however long it is.
+//! Waiters with a key. Each key has its own group, and only a key whose limits let its next waiter through is on
+//! offer. So a stuck key's backlog is never looked at, however long it is.
 
 use std::collections::BTreeMap;
 
-use super::Place;
-use super::group::Group;
+use super::fair::Fair;
+use super::key::Key;
 use super::line::{Line, Rank};
-use super::list::{Links, List};
-use super::order::Direction;
-use crate::scheduler::limits::{Limit, Slots};
-use crate::scheduler::message::{KeyId, Load, Millis, Ticket};
+use super::list::Links;
+use super::order::{Direction, Order};
+use super::{Costs, Place};
+use crate::scheduler::limits::{Blocker, Limit, Need};
+use crate::scheduler::message::{KeyId, KeySettings, Millis, NEVER, NO_KEY, Ticket};
+use crate::scheduler::timers::Timers;
 
 /// The next waiter of each key that has room for it, by rank and arrival.
 type Offers = BTreeMap<(Rank, u64), Ticket>;
 
 #[derive(Default)]
-pub struct Key {
-    pub group: Group,
-    pub queued: u64,
-    pub slots: Slots,
-    offer: Option<Place>,
-    /// Its own, so that an overloaded key turns round and the others do not.
-    pub direction: Direction,
-    /// The waiters that want to hear when the key holds them back.
-    watchers: List,
-}
-
-#[derive(Default)]
 pub struct Keys {
-    pub limit: u64,
+    /// What a key begins with.
+    pub defaults: Option<Box<KeySettings>>,
+    pub fair: Option<Box<Fair>>,
     keys: Vec<Key>,
     /// By ticket.
     weights: Vec<u64>,
@@ -40,83 +32,121 @@ pub struct Keys {
     watcher_links: Links,
     /// Watchers that their key now holds back.
     pub held: Vec<Ticket>,
+    /// When time will let a key's next waiter through.
+    pub openings: Timers,
 }
 
 impl Keys {
+    pub fn end(&self) -> usize {
+        self.keys.len()
+    }
+
     pub fn get(&self, id: KeyId) -> &Key {
         &self.keys[id as usize]
     }
 
+    #[inline]
     pub fn get_mut(&mut self, id: KeyId) -> &mut Key {
+        while self.keys.len() <= id as usize {
+            let mut key = Key::default();
+            // Tasks without a key are here only to share fairly.
+            let settings = self.defaults.as_deref().filter(|_| self.keys.len() != NO_KEY as usize);
+            key.configure(settings.unwrap_or(&KeySettings::UNLIMITED), 0.0);
+            self.keys.push(key);
+        }
         &mut self.keys[id as usize]
     }
 
     pub fn push(&mut self, links: &mut Links, place: Place, ticket: Ticket, weight: u64) {
-        if self.keys.len() <= place.key as usize {
-            self.keys.resize_with(place.key as usize + 1, || Key { slots: Slots::new(self.limit), ..Key::default() });
-        }
+        self.get_mut(place.key);
         super::put(&mut self.weights, ticket, weight);
         let key = &mut self.keys[place.key as usize];
         key.group.push(links, place, ticket);
-        key.queued += 1;
         if place.watches_key {
             self.watcher_links.push(&mut key.watchers, ticket);
         }
         if !place.pinned {
+            if let Some(fair) = &mut self.fair {
+                fair.resize(place.key, key.evictable, key.evictable + 1);
+                // The id may have been another key's.
+                if key.queued == 0 && key.limits.slots.used() == 0 {
+                    key.account.clear();
+                }
+            }
+            key.evictable += 1;
             self.evictable.push(&mut self.evictable_links, place.rank, ticket);
         }
+        key.queued += 1;
     }
 
     pub fn remove(&mut self, links: &mut Links, place: Place, ticket: Ticket) {
         let key = &mut self.keys[place.key as usize];
         key.group.remove(links, place, ticket);
         key.queued -= 1;
+        key.gathering.take_if(|gathering| *gathering == ticket);
         if place.watches_key {
             self.watcher_links.remove(&mut key.watchers, ticket);
         }
         if !place.pinned {
+            key.evictable -= 1;
+            self.fair.iter_mut().for_each(|fair| fair.resize(place.key, key.evictable + 1, key.evictable));
             self.evictable.remove(&mut self.evictable_links, place.rank, ticket);
         }
     }
 
-    pub fn occupy(&mut self, load: Load) {
-        self.keys[load.key as usize].slots.occupy(load.weight);
+    pub fn need_of<'a>(&self, ticket: Ticket, costs: &'a Costs) -> Need<'a> {
+        Need { weight: self.weights[ticket as usize], claimed: 0, cost: costs.of(ticket) }
     }
 
-    pub fn vacate(&mut self, load: Load) {
-        self.keys[load.key as usize].slots.vacate(load.weight);
-    }
-
-    pub fn has_room_for(&self, id: KeyId, ticket: Ticket) -> bool {
-        self.get(id).slots.fits(self.weights[ticket as usize])
-    }
-
-    pub fn observe(&mut self, id: KeyId, now: Millis) {
-        let key = self.get_mut(id);
-        key.direction.observe(!key.group.evictable.is_empty(), now);
+    pub fn allows(&self, id: KeyId, need: Need) -> bool {
+        self.get(id).due_retries == 0 && self.get(id).limits.block(need).is_none()
     }
 
     /// Call it after any change to the key.
-    pub fn renew_offer(&mut self, id: KeyId, places: &mut [Place]) {
-        let key = self.get(id);
-        let next = key.group.next(key.direction, places).filter(|ticket| self.has_room_for(id, *ticket));
+    pub fn renew_offer(&mut self, id: KeyId, places: &mut [Place], costs: &Costs, order: Order, now: Millis) {
+        let key = &mut self.keys[id as usize];
+        key.limits.advance(now);
+        if order == Order::AdaptiveLifo {
+            key.direction.observe(key.evictable > 0, now);
+        }
+        let next = key.group.next(key.direction, places).filter(|_| key.due_retries == 0);
+        let stays_first =
+            |ticket: &Ticket| next.is_some_and(|next| places[next as usize].rank <= places[*ticket as usize].rank);
+        let next = key.gathering.filter(stays_first).or(next);
+        let block = next.and_then(|ticket| self.get(id).limits.block(self.need_of(ticket, costs)));
+        let key = &mut self.keys[id as usize];
+        if block.is_some_and(|block| block.by == Blocker::Quota) && order == Order::AdaptiveLifo {
+            key.gathering = next;
+        }
+        self.openings.set(id, block.map_or(NEVER, |block| block.until));
+
+        let next = next.filter(|_| block.is_none());
         let offer = next.map(|ticket| places[ticket as usize]);
-        let is_unchanged = offer.map(Place::standing) == key.offer.map(Place::standing);
-        let watchers = &mut self.keys[id as usize].watchers;
-        while let Some(watcher) = watchers.oldest().filter(|_| offer.is_none()) {
-            self.watcher_links.remove(watchers, watcher);
+        while let Some(watcher) = key.watchers.oldest().filter(|_| offer.is_none()) {
+            self.watcher_links.remove(&mut key.watchers, watcher);
             places[watcher as usize].watches_key = false;
             self.held.push(watcher);
         }
-        if is_unchanged {
+        if let Some(fair) = &mut self.fair {
+            fair.offer(&mut key.account, offer.zip(next).map(|(place, ticket)| (place.rank, place.arrival, ticket)));
+        }
+        if offer.map(Place::standing) == key.offer.map(Place::standing) {
             return;
         }
-        if let Some(stale) = std::mem::replace(&mut self.get_mut(id).offer, offer) {
+        if let Some(stale) = std::mem::replace(&mut key.offer, offer) {
             self.offers_like(stale).remove(&stale.standing());
         }
         if let Some((place, ticket)) = offer.zip(next) {
             self.offers_like(place).insert(place.standing(), ticket);
         }
+    }
+
+    /// A task of this key starts, and uses this much of whatever is scarce.
+    pub fn charge(&mut self, id: KeyId, rank: Rank, usage: f64, may_move_clock: bool) {
+        let key = &mut self.keys[id as usize];
+        self.fair
+            .iter_mut()
+            .for_each(|fair| fair.charge(&mut key.account, rank, usage, may_move_clock && key.queued == 0));
     }
 
     #[inline]
@@ -132,6 +162,9 @@ impl Keys {
     pub fn next(&self, direction: Direction, places: &[Place]) -> Option<Ticket> {
         if !self.offers_any() {
             return None;
+        }
+        if let Some(fair) = &self.fair {
+            return fair.next(direction.newest_first);
         }
         direction.first(places, best(&self.offers, direction.newest_first), best(&self.pinned_offers, false))
     }

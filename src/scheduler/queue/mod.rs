@@ -1,32 +1,27 @@
 //! The waiters: who is next, and who goes when there are too many.
 
+mod costs;
+mod eviction;
+mod fair;
 mod group;
+mod key;
 mod keys;
 mod line;
 pub mod list;
 mod order;
 
-use std::cmp::Reverse;
-
+pub use costs::Costs;
+pub use eviction::Overflow;
 use group::Group;
+use key::Key;
 use keys::Keys;
-use line::Line;
 pub use line::Rank;
 use list::{Links, List};
 use order::Direction;
 pub use order::Order;
 
-use super::message::{KeyId, Load, Millis, NO_KEY, Ticket};
-use crate::wire::codes;
-
-codes! {
-    /// What a full queue does with a newcomer.
-    pub enum Overflow {
-        Reject,
-        DropLowest,
-        DropOldest,
-    }
-}
+use super::limits::{Limit, Need};
+use super::message::{KeyId, KeySettings, Load, Millis, NO_KEY, Ticket};
 
 /// How a waiter joins.
 #[derive(Clone, Copy)]
@@ -61,6 +56,7 @@ impl Place {
 #[derive(Default)]
 pub struct Queue {
     places: Vec<Place>,
+    pub costs: Costs,
     links: Links,
     keyless: Group,
     keys: Keys,
@@ -74,16 +70,72 @@ pub struct Queue {
     waiters_of: Vec<u32>,
     order: Order,
     direction: Direction,
-    /// A heavy waiter that slots are being gathered for. Newest first, every lighter newcomer would pass it.
+    /// A heavy waiter that room is being gathered for. Newest first, or fairly, lighter newcomers would pass it.
     gathering: Option<Ticket>,
     now: Millis,
 }
 
 impl Queue {
-    pub fn new(key_limit: u64, order: Order, now: Millis) -> Self {
+    pub fn new(per_key: Option<KeySettings>, is_fair: bool, order: Order, now: Millis) -> Self {
         let mut queue = Self { order, now, ..Self::default() };
-        queue.keys.limit = key_limit;
+        queue.keys.defaults = per_key.map(Box::new);
+        queue.keys.fair = is_fair.then(Box::default);
         queue
+    }
+
+    #[inline]
+    pub fn is_fair(&self) -> bool {
+        self.keys.fair.is_some()
+    }
+
+    /// Whether it keeps anything for this key. To share fairly, the tasks without a key count as one.
+    #[inline]
+    pub fn tracks(&self, key: KeyId) -> bool {
+        key != NO_KEY || self.is_fair()
+    }
+
+    /// Of a key that has had a waiter.
+    pub fn key(&self, id: KeyId) -> &Key {
+        self.keys.get(id)
+    }
+
+    pub fn find_key(&self, id: KeyId) -> Option<&Key> {
+        (id != NO_KEY && (id as usize) < self.keys.end()).then(|| self.keys.get(id))
+    }
+
+    #[inline]
+    pub fn update_key<T>(&mut self, id: KeyId, change: impl FnOnce(&mut Key) -> T) -> T {
+        let key = self.keys.get_mut(id);
+        key.limits.advance(self.now);
+        let result = change(key);
+        self.renew_offer(id);
+        result
+    }
+
+    pub fn key_blocks_until(&mut self, id: KeyId, need: Need) -> Option<Millis> {
+        let limits = &mut self.keys.get_mut(id).limits;
+        limits.advance(self.now);
+        limits.blocks_until(need)
+    }
+
+    pub fn largest_table(&self) -> usize {
+        self.keys.end().max(self.places.len())
+    }
+
+    /// When time will next let a key's waiter through.
+    pub fn next_opening(&self) -> Millis {
+        self.keys.openings.next()
+    }
+
+    /// What the key has used for its share, where keys share fairly.
+    pub fn tally(&mut self, key: KeyId, rank: Rank) -> f64 {
+        if self.is_fair() { self.keys.get_mut(key).account.tally(rank) } else { 0.0 }
+    }
+
+    /// A task of this key starts, and uses this much of whatever is scarce.
+    pub fn charge(&mut self, key: KeyId, rank: Rank, usage: f64, is_item: bool) {
+        self.keys.charge(key, rank, usage, !is_item && !self.direction.newest_first);
+        self.renew_offer(key);
     }
 
     pub fn len(&self) -> u64 {
@@ -107,7 +159,7 @@ impl Queue {
         let place =
             Place { rank, arrival: self.arrivals, key: load.key, pinned, watches_key, is_of_batch: batch.is_some() };
         put(&mut self.places, ticket, place);
-        if place.key == NO_KEY {
+        if !self.tracks(place.key) {
             self.keyless.push(&mut self.links, place, ticket);
         } else {
             self.keys.push(&mut self.links, place, ticket, load.weight);
@@ -130,7 +182,7 @@ impl Queue {
             return;
         }
         let place = std::mem::take(&mut self.places[ticket as usize]);
-        if place.key == NO_KEY {
+        if !self.tracks(place.key) {
             self.keyless.remove(&mut self.links, place, ticket);
         } else {
             self.keys.remove(&mut self.links, place, ticket);
@@ -149,23 +201,27 @@ impl Queue {
     /// A waiter with this load has started.
     #[inline]
     pub fn occupy(&mut self, load: Load) {
-        if load.key != NO_KEY {
-            self.keys.occupy(load);
-            self.renew_offer(load.key);
+        if self.tracks(load.key) {
+            self.update_key(load.key, |key| key.limits.occupy(load.weight));
         }
     }
 
     #[inline]
     pub fn vacate(&mut self, load: Load) {
-        if load.key != NO_KEY {
-            self.keys.vacate(load);
-            self.renew_offer(load.key);
+        if self.tracks(load.key) {
+            self.update_key(load.key, |key| key.limits.vacate(load.weight));
         }
     }
 
-    /// Whether its key has room for it.
+    /// Whether every limit of its key lets this waiter through.
+    pub fn key_allows(&self, ticket: Ticket) -> bool {
+        let key = self.places[ticket as usize].key;
+        key == NO_KEY || self.keys.allows(key, self.keys.need_of(ticket, &self.costs))
+    }
+
+    /// Whether its key has the slots for it.
     pub fn fits_key(&self, load: Load) -> bool {
-        load.key == NO_KEY || self.keys.get(load.key).slots.fits(load.weight)
+        load.key == NO_KEY || self.keys.get(load.key).limits.slots.fits(load.weight)
     }
 
     #[inline]
@@ -187,9 +243,8 @@ impl Queue {
         let Self { direction, places, .. } = self;
         let next = direction.first(places, self.keyless.next(*direction, places), self.keys.next(*direction, places));
         let stays_first = |ticket: &Ticket| {
-            let Place { rank, key, .. } = places[*ticket as usize];
-            next.is_none_or(|next| places[next as usize].rank <= rank)
-                && (key == NO_KEY || self.keys.has_room_for(key, *ticket))
+            next.is_none_or(|next| places[next as usize].rank <= places[*ticket as usize].rank)
+                && self.key_allows(*ticket)
         };
         self.gathering.filter(stays_first).or(next)
     }
@@ -207,6 +262,9 @@ impl Queue {
     #[inline]
     pub fn advance(&mut self, now: Millis) {
         self.now = now;
+        while let Some(key) = self.keys.openings.pop_due(now) {
+            self.renew_offer(key);
+        }
     }
 
     /// Notes whether the queue keeps up. Neither a started batch nor a waiter held back by its key says that it does not.
@@ -223,7 +281,7 @@ impl Queue {
         if self.order == Order::AdaptiveLifo {
             let Place { key, pinned, .. } = self.places[ticket as usize];
             self.direction.batch_went_last = pinned;
-            if key != NO_KEY {
+            if self.tracks(key) {
                 self.keys.get_mut(key).direction.batch_went_last = pinned;
             }
         }
@@ -235,40 +293,13 @@ impl Queue {
         self.direction.batch_went_last = false;
     }
 
-    /// The next waiter needs more slots than are free.
+    /// The next waiter needs more than is free.
     pub fn gather_for(&mut self, ticket: Ticket) {
-        self.gathering = Some(ticket).filter(|_| self.order == Order::AdaptiveLifo);
-    }
-
-    /// Who must go, now that `newcomer` has joined a full queue. It may be the newcomer itself.
-    pub fn victim(&self, overflow: Overflow, newcomer: Ticket) -> Ticket {
-        self.victim_among(&[&self.keyless.evictable, &self.keys.evictable], overflow).unwrap_or(newcomer)
-    }
-
-    /// The same, within the newcomer's key.
-    pub fn victim_in_key(&self, overflow: Overflow, newcomer: Ticket) -> Ticket {
-        let key = self.keys.get(self.places[newcomer as usize].key);
-        self.victim_among(&[&key.group.evictable], overflow).unwrap_or(newcomer)
-    }
-
-    fn victim_among(&self, lines: &[&Line], overflow: Overflow) -> Option<Ticket> {
-        let lowest = lines.iter().map(|line| line.lowest());
-        let standing = |ticket: &Ticket| self.places[*ticket as usize].standing();
-        match overflow {
-            Overflow::Reject => None,
-            Overflow::DropOldest => lowest.filter_map(List::oldest).min_by_key(standing),
-            Overflow::DropLowest => lowest.filter_map(List::newest).min_by_key(|ticket| {
-                let (rank, arrival) = standing(ticket);
-                (rank, Reverse(arrival))
-            }),
-        }
+        self.gathering = Some(ticket).filter(|_| self.order == Order::AdaptiveLifo || self.is_fair());
     }
 
     fn renew_offer(&mut self, key: KeyId) {
-        if self.order == Order::AdaptiveLifo {
-            self.keys.observe(key, self.now);
-        }
-        self.keys.renew_offer(key, &mut self.places);
+        self.keys.renew_offer(key, &mut self.places, &self.costs, self.order, self.now);
     }
 }
 

@@ -21,6 +21,7 @@ fn settings(concurrency: u64) -> Settings {
         order: Order::Fifo,
         abort_grace: 1000.0,
         per_key: None,
+        is_fair: false,
         retry_budget: None,
         keeps_stats: true,
     }

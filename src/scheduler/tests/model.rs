@@ -204,11 +204,17 @@ impl Model {
             |run: &Run| if let Phase::Pausing { until, stamp } = run.phase { (until as u64, stamp) } else { (0, 0) };
         self.runs.sort_by_key(pause);
         for index in 0..self.runs.len() {
-            let (now, stamp, run) = (self.now, self.stamp(), &mut self.runs[index]);
+            let (now, stamp, allowed_at) = (self.now, self.stamp(), self.retry_allowed_at());
+            let run = &mut self.runs[index];
             let reason = match run.phase {
                 Phase::Over => continue,
                 _ if run.entry.terms.deadline <= now => Reason::Deadline,
                 Phase::Called { times_out_at } if times_out_at <= now => Reason::TaskTimeout,
+                Phase::Pausing { until, .. } if until <= now && allowed_at >= run.entry.terms.deadline => {
+                    run.phase = Phase::Over;
+                    self.events.push(Event::GiveUp(run.serial));
+                    continue;
+                }
                 Phase::Pausing { until, .. } if until <= now => {
                     run.phase = Phase::Due { stamp };
                     continue;
@@ -234,10 +240,14 @@ impl Model {
         self.dispatch();
     }
 
-    pub fn retry(&mut self, serial: Serial, pause: Millis) {
+    fn retry_allowed_at(&self) -> Millis {
         let recent = self.recent_starts();
         let excess = self.rate.and_then(|rate| Some((recent.len().checked_sub(rate.limit as usize)?, rate.interval)));
-        let allowed_at = excess.map_or(self.now, |(excess, interval)| recent[excess] + interval);
+        excess.map_or(self.now, |(excess, interval)| recent[excess] + interval)
+    }
+
+    pub fn retry(&mut self, serial: Serial, pause: Millis) {
+        let allowed_at = self.retry_allowed_at();
         let (until, stamp) = (self.now + pause, self.stamp());
         let run = self.runs.iter_mut().find(|run| run.serial == serial).unwrap();
         if allowed_at.max(until) < run.entry.terms.deadline {

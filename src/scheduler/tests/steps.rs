@@ -74,7 +74,11 @@ fn setup(random: &mut Rng) -> Setup {
         overflow: one_of(random, &[Overflow::Reject, Overflow::DropLowest, Overflow::DropOldest]),
         order: one_of(random, &[Order::Fifo, Order::AdaptiveLifo]),
         max_queue: random.u64(0..12),
-        per_key: Some(KeySettings { concurrency: random.u64(1..4), max_queue: random.u64(0..8) }),
+        per_key: Some(KeySettings {
+            concurrency: random.u64(1..4),
+            max_queue: random.u64(0..8),
+            ..KeySettings::UNLIMITED
+        }),
         ..settings(random.u64(1..6))
     };
     Setup { settings, rate: Some(rate(random)).filter(|_| random.u8(..3) == 0), is_shared: random.u8(..3) == 0 }

@@ -1,0 +1,59 @@
+import { describe } from '../options/check.js';
+import { MOST_QUOTAS } from '../protocol.js';
+import type { Cost, Quotas, Rate } from '../types.js';
+
+/** Numbers a pool's quotas for the scheduler. A number is never given to another name, since waiters' costs hold it. */
+export class QuotaNames {
+  readonly #numbers = new Map<string, number>();
+  #ofPool: Quotas = {};
+  readonly #ofKeys = new Set<string>();
+
+  /** In place of those that the pool had. */
+  declareForPool(quotas: Quotas = {}): (Rate | undefined)[] {
+    const rates = this.#ratesOf(quotas);
+    this.#ofPool = quotas;
+    return rates;
+  }
+
+  declareForKey(quotas: Quotas = {}): (Rate | undefined)[] {
+    const rates = this.#ratesOf(quotas);
+    for (const name of Object.keys(quotas)) this.#ofKeys.add(name);
+    return rates;
+  }
+
+  /** Throws unless each of its names is declared now. */
+  check(cost: Cost): void {
+    for (const name in cost) if (!this.#isDeclared(name)) throw this.#unknown(name);
+  }
+
+  /** By number. `base` has the amounts for the quotas that are not named. */
+  amountsOf(cost: Cost | undefined, base?: readonly number[]): number[] {
+    const amounts = base?.slice() ?? new Array<number>(MOST_QUOTAS).fill(1);
+    for (const name in cost) {
+      const number = this.#numbers.get(name);
+      if (number === undefined) throw this.#unknown(name);
+      amounts[number] = cost[name] as number;
+    }
+    return amounts;
+  }
+
+  #isDeclared(name: string): boolean {
+    return Object.hasOwn(this.#ofPool, name) || this.#ofKeys.has(name);
+  }
+
+  #unknown(name: string): TypeError {
+    const declared = [...this.#numbers.keys()].filter((each) => this.#isDeclared(each)).map(describe);
+    return new TypeError(
+      `Expected \`cost\` to name only the pool's quotas (${declared.join(', ') || 'it has none'}), got ${describe(name)}`,
+    );
+  }
+
+  #ratesOf(quotas: Quotas): (Rate | undefined)[] {
+    const added = Object.keys(quotas).filter((name) => !this.#numbers.has(name));
+    const count = this.#numbers.size + added.length;
+    if (count > MOST_QUOTAS)
+      throw new RangeError(`Expected \`quotas\` to use at most ${MOST_QUOTAS} names in a pool's life, got ${count}`);
+    for (const name of added) this.#numbers.set(name, this.#numbers.size);
+    return [...this.#numbers.keys()].map((name) => (Object.hasOwn(quotas, name) ? quotas[name] : undefined));
+  }
+}

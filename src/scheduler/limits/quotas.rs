@@ -1,0 +1,102 @@
+//! Several windows at once, in each of which a start counts for its cost. The caller numbers them.
+
+use super::{Limit, Need, Rate, Room, Window};
+use crate::scheduler::message::Millis;
+
+pub const MOST_QUOTAS: usize = 8;
+
+/// By quota.
+pub type Cost = [f64; MOST_QUOTAS];
+pub type Rates = [Option<Rate>; MOST_QUOTAS];
+
+/// Of a task that names none.
+pub const UNIT_COST: &Cost = &[1.0; MOST_QUOTAS];
+pub const NO_COST: &Cost = &[0.0; MOST_QUOTAS];
+
+#[derive(Clone, Default)]
+pub struct Quotas {
+    /// Up to the last that has ever had a rate.
+    windows: Vec<Window>,
+    /// What has been reserved, for the sake of a window that is added meanwhile.
+    reservations: u64,
+}
+
+impl Quotas {
+    pub fn is_used(&self) -> bool {
+        !self.windows.is_empty()
+    }
+
+    pub fn set_rates(&mut self, rates: &Rates, now: Millis) {
+        let count = rates.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
+        self.windows.resize_with(self.windows.len().max(count), || Window::with_reservations(self.reservations));
+        self.windows.iter_mut().zip(rates).for_each(|(window, rate)| window.set_rate(*rate, now));
+    }
+
+    pub fn rate(&self, quota: usize) -> Option<Rate> {
+        self.windows.get(quota)?.rate
+    }
+
+    /// The quota that holds this cost back longest, and until when.
+    pub fn tightest(&self, cost: &Cost) -> Option<(usize, Millis)> {
+        let openings = self.windows.iter().zip(cost).map(|(window, amount)| window.opens_for(*amount));
+        openings.enumerate().filter_map(|(quota, at)| Some((quota, at?))).max_by(|a, b| a.1.total_cmp(&b.1))
+    }
+
+    /// An amount below 0 is a refund of what was logged at that time, and one above is an excess to log at it.
+    pub fn correct(&mut self, amounts: &Cost, at: Millis) {
+        for (window, amount) in self.windows.iter_mut().zip(*amounts) {
+            if amount < 0.0 { window.refund(at, -amount) } else { window.log_amount(at, amount) }
+        }
+    }
+}
+
+impl Limit for Quotas {
+    #[inline]
+    fn blocks_until(&self, need: Need) -> Option<Millis> {
+        if self.is_used() { self.tightest(need.cost).map(|(_, at)| at) } else { None }
+    }
+
+    fn room(&self) -> Room {
+        Room { starts: self.windows.iter().map(Window::available).fold(Room::ANY.starts, u64::min), ..Room::ANY }
+    }
+
+    fn time_to_serve(&self, now: Millis, backlog: u64, cost: &Cost) -> Millis {
+        self.windows
+            .iter()
+            .zip(cost)
+            .map(|(window, amount)| window.time_to_drain(now, backlog, *amount))
+            .fold(0.0, f64::max)
+    }
+
+    fn remembers_until(&self) -> Option<Millis> {
+        self.windows.iter().filter_map(Window::empties_at).max_by(f64::total_cmp)
+    }
+
+    #[inline]
+    fn advance(&mut self, now: Millis) {
+        self.windows.iter_mut().for_each(|window| window.advance(now));
+    }
+
+    fn counts_calls(&self) -> bool {
+        self.is_used()
+    }
+
+    fn reserve(&mut self, need: Need) {
+        self.reservations += 1;
+        self.windows.iter_mut().zip(need.cost).for_each(|(window, amount)| window.reserve_amount(*amount));
+    }
+
+    fn confirm(&mut self, cost: &Cost, at: Millis) {
+        self.cancel(cost);
+        self.correct(cost, at);
+    }
+
+    fn record(&mut self, cost: &Cost, at: Millis) {
+        self.correct(cost, at);
+    }
+
+    fn cancel(&mut self, cost: &Cost) {
+        self.reservations -= 1;
+        self.windows.iter_mut().zip(cost).for_each(|(window, amount)| window.release_amount(*amount));
+    }
+}

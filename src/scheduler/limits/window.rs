@@ -1,0 +1,221 @@
+//! At most so much in any window of time: starts for a rate, or their costs for a quota.
+//!
+//! A token bucket or a fixed window lets twice the limit through around a boundary, so this keeps a log. An amount is
+//! reserved when its start is decided and logged when it is called: a busy event loop can put the two far apart.
+
+use std::collections::VecDeque;
+
+use super::{Cost, Limit, Need, Room};
+use crate::scheduler::message::{Millis, NEVER, UNLIMITED};
+use crate::wire::{records, to_count};
+
+/// Past this many entries, those within this fraction of the interval are merged. So there are at most twice as many.
+const RESOLUTION: usize = 1000;
+/// Of the limit, for rounding: ten costs of 0.1 make one.
+const TOLERANCE: f64 = 1e-12;
+
+/// A larger amount counts as this, so that sums stay finite.
+const MOST_COST: f64 = (1u64 << 53) as f64;
+
+records! {
+    pub struct Rate {
+        pub limit: u64,
+        pub interval: Millis,
+    }
+}
+
+/// What was used from one time to another. All of it counts from the later, which errs on the downstream's side.
+#[derive(Clone, Copy)]
+struct Entry {
+    from: Millis,
+    to: Millis,
+    amount: f64,
+}
+
+#[derive(Clone, Default)]
+pub struct Window {
+    pub rate: Option<Rate>,
+    entries: VecDeque<Entry>,
+    logged: f64,
+    /// Subtractions since `logged` was last summed afresh. Their errors would pile up.
+    drift: usize,
+    reserved: f64,
+    reservations: u64,
+}
+
+impl Window {
+    /// For a quota that is added while attempts are on their way to being called.
+    pub fn with_reservations(reservations: u64) -> Self {
+        Self { reservations, ..Self::default() }
+    }
+
+    /// Keeps what has been used, as far as the old interval remembered it.
+    pub fn set_rate(&mut self, rate: Option<Rate>, now: Millis) {
+        self.advance(now);
+        self.rate = rate.filter(|rate| rate.limit < UNLIMITED);
+        self.advance(now);
+    }
+
+    /// How many amounts of 1 would fit.
+    #[inline]
+    pub fn available(&self) -> u64 {
+        self.rate.map_or(UNLIMITED, |rate| to_count(capacity(rate) - self.logged - self.reserved))
+    }
+
+    /// `None` if it fits now. `NEVER` if it must wait for reservations. More than the limit fits an empty window.
+    #[inline]
+    pub fn opens_for(&self, amount: f64) -> Option<Millis> {
+        let rate = self.rate?;
+        let mut excess = self.logged + self.reserved + amount.min(rate.limit as f64) - capacity(rate);
+        if excess <= 0.0 || amount == 0.0 {
+            return None;
+        }
+        let frees_enough = |entry: &&Entry| {
+            excess -= entry.amount;
+            excess <= 0.0
+        };
+        let last = self.entries.back().filter(|_| self.reservations == 0);
+        Some(self.entries.iter().find(frees_enough).or(last).map_or(NEVER, |entry| entry.to + rate.interval))
+    }
+
+    /// When an exhausted window allows the next start. `NEVER` if it is not exhausted, or all of it is reserved.
+    pub fn opens_at(&self) -> Millis {
+        self.opens_for(1.0).unwrap_or(NEVER)
+    }
+
+    /// When it will have forgotten everything.
+    pub fn empties_at(&self) -> Option<Millis> {
+        Some(self.entries.back()?.to + self.rate?.interval)
+    }
+
+    /// The time before `backlog` such amounts and one more have been allowed.
+    pub fn time_to_drain(&self, now: Millis, backlog: u64, amount: f64) -> Millis {
+        let Some(rate) = self.rate else { return 0.0 };
+        let amount = amount.min(rate.limit as f64);
+        let ahead = backlog as f64 * amount - (rate.limit as f64 - self.logged - self.reserved).max(0.0);
+        if ahead + amount <= 0.0 {
+            return 0.0;
+        }
+        let oldest = self.entries.front().map_or(now, |entry| entry.to) + rate.interval;
+        let first = self.opens_for(amount).filter(|at| *at < NEVER).unwrap_or(oldest);
+        first - now + (ahead.max(0.0) / rate.limit as f64).floor() * rate.interval
+    }
+
+    pub fn reserved(&self) -> u64 {
+        self.reservations
+    }
+
+    pub fn reserve_amount(&mut self, amount: f64) {
+        self.reservations += 1;
+        self.reserved += amount.min(MOST_COST);
+    }
+
+    pub fn release_amount(&mut self, amount: f64) {
+        self.reservations -= 1;
+        self.reserved = if self.reservations == 0 { 0.0 } else { (self.reserved - amount.min(MOST_COST)).max(0.0) };
+    }
+
+    pub fn log(&mut self, at: Millis) {
+        self.log_amount(at, 1.0);
+    }
+
+    /// Starts that ran on credit are reported as they end, and so out of order.
+    pub fn log_amount(&mut self, at: Millis, amount: f64) {
+        let amount = amount.min(MOST_COST);
+        let Some(rate) = self.rate.filter(|_| amount > 0.0) else { return };
+        let is_last = self.entries.back().is_none_or(|last| last.from <= at);
+        let place = if is_last { self.entries.len() } else { self.entries.partition_point(|entry| entry.from <= at) };
+        let reach = if self.entries.len() < RESOLUTION { 0.0 } else { rate.interval / RESOLUTION as f64 };
+        self.logged += amount;
+        match place.checked_sub(1).map(|before| &mut self.entries[before]) {
+            Some(entry) if at <= entry.to.max(entry.from + reach) => {
+                (entry.to, entry.amount) = (entry.to.max(at), entry.amount + amount)
+            }
+            _ => self.entries.insert(place, Entry { from: at, to: at, amount }),
+        }
+    }
+
+    /// Takes back some of what was logged at that time, unless it has left the window.
+    pub fn refund(&mut self, at: Millis, amount: f64) {
+        let Some(place) = self.entries.partition_point(|entry| entry.from <= at).checked_sub(1) else { return };
+        let entry = &mut self.entries[place];
+        let amount = if at <= entry.to { amount.min(entry.amount) } else { 0.0 };
+        entry.amount -= amount;
+        if entry.amount == 0.0 {
+            self.entries.remove(place);
+        }
+        self.subtract(amount);
+    }
+
+    fn subtract(&mut self, amount: f64) {
+        self.logged -= amount;
+        self.drift += 1;
+        if self.drift >= self.entries.len() || amount > self.logged {
+            (self.logged, self.drift) = (self.entries.iter().map(|entry| entry.amount).sum(), 0);
+        }
+    }
+
+    fn forget_before(&mut self, now: Millis, interval: Millis) {
+        while let Some(Entry { amount, .. }) = self.entries.front().copied().filter(|entry| entry.to + interval <= now)
+        {
+            self.entries.pop_front();
+            self.subtract(amount);
+        }
+    }
+}
+
+fn capacity(rate: Rate) -> f64 {
+    let limit = rate.limit as f64;
+    limit + (limit * TOLERANCE).min(1e-3)
+}
+
+impl Limit for Window {
+    #[inline]
+    fn blocks_until(&self, _: Need) -> Option<Millis> {
+        self.opens_for(1.0)
+    }
+
+    fn room(&self) -> Room {
+        Room { starts: self.available(), ..Room::ANY }
+    }
+
+    fn time_to_serve(&self, now: Millis, backlog: u64, _: &Cost) -> Millis {
+        self.time_to_drain(now, backlog, 1.0)
+    }
+
+    fn remembers_until(&self) -> Option<Millis> {
+        self.empties_at()
+    }
+
+    #[inline]
+    fn advance(&mut self, now: Millis) {
+        let interval = self.rate.map_or(-NEVER, |rate| rate.interval);
+        if self.entries.front().is_some_and(|entry| entry.to + interval <= now) {
+            self.forget_before(now, interval);
+        }
+    }
+
+    fn counts_calls(&self) -> bool {
+        self.rate.is_some() || self.reservations > 0
+    }
+
+    fn reserve(&mut self, _: Need) {
+        self.reserve_amount(1.0);
+    }
+
+    fn confirm(&mut self, _: &Cost, at: Millis) {
+        self.release_amount(1.0);
+        self.log(at);
+    }
+
+    fn cancel(&mut self, _: &Cost) {
+        self.release_amount(1.0);
+    }
+
+    #[inline]
+    fn record(&mut self, _: &Cost, at: Millis) {
+        if self.rate.is_some() {
+            self.log(at);
+        }
+    }
+}

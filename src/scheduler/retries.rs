@@ -1,0 +1,105 @@
+//! From a failed attempt to the next. A retry holds its slot, and goes before any waiter that its limits apply to.
+
+use super::Scheduler;
+use super::adaptive::Verdict;
+use super::backoff::Backoff;
+use super::limits::{Limit, Need};
+use super::message::{Decision, Load, Millis, NEVER, NO_KEY, RunId};
+use super::runs::{Phase, Run};
+use crate::stats::Counter;
+
+/// A key's window that is all reserved opens at a time that is known once those attempts have been called.
+const SOON: Millis = 1.0;
+
+impl Scheduler {
+    pub(super) fn retry(&mut self, id: RunId, attempt: u64, backoff: Backoff, after: Option<Millis>) {
+        self.end_sample(id, Verdict::Suspect);
+        let Run { deadline, phase, .. } = *self.runs.get(id);
+        if phase.is_over() {
+            // An `Interrupt` is on its way.
+            return;
+        }
+        let allowed_at = self.retry_allowed_at(id);
+        let pause = (backoff.pause(attempt, after, &mut self.random))
+            .filter(|pause| allowed_at.max(self.now + pause) < deadline)
+            .filter(|_| self.ledger.budget.as_mut().is_none_or(|budget| budget.spend(self.now)));
+        let Some(pause) = pause else { return self.give_up(id) };
+        self.runs.enter(id, Phase::Pausing { until: self.now + pause });
+        self.decide(Decision::Backoff { run: id, pause });
+    }
+
+    pub(super) fn postpone(&mut self, id: RunId) {
+        self.cancel_reservation(id);
+        if !self.runs.get(id).phase.is_over() {
+            self.runs.get(id).is_postponed = true;
+            self.runs.enter(id, Phase::Due);
+        }
+    }
+
+    pub(super) fn end_pause(&mut self, id: RunId) {
+        if self.is_too_late(id) { self.give_up(id) } else { self.runs.enter(id, Phase::Due) }
+    }
+
+    /// For the first retry that is due. False if the pool's limits hold it back.
+    pub(super) fn try_retry(&mut self, id: RunId) -> bool {
+        let load = self.runs.get(id).load;
+        if let Some(until) = self.key_holds_retry_until(id) {
+            self.runs.enter(id, Phase::Pausing { until: if until < NEVER { until } else { self.now + SOON } });
+            if !std::mem::replace(&mut self.runs.get(id).is_due_in_key, true) {
+                self.queue.update_key(load.key, |key| key.due_retries += 1);
+            }
+            return true;
+        }
+        if self.limits.block(Need::of_retry(self.runs.costs.of(id))).is_some() {
+            return false;
+        }
+        self.runs.enter(id, Phase::UNTIMED);
+        self.runs.get(id).has_reservation = self.reserve(id, Load { weight: 0, ..load });
+        self.stop_waiting_in_key(id);
+        if !std::mem::take(&mut self.runs.get(id).is_postponed) {
+            self.ledger.count(self.runs.get(id).kind, Counter::Retries, self.now);
+            if self.queue.is_fair() {
+                self.charge_retry(id, load.key);
+            }
+        }
+        self.decide(Decision::Attempt { run: id });
+        true
+    }
+
+    pub(super) fn give_up_late_retries(&mut self) {
+        for id in 0..self.runs.end() {
+            if self.runs.find(id).is_some_and(|run| run.phase.awaits_retry()) && self.is_too_late(id) {
+                self.give_up(id);
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn stop_waiting_in_key(&mut self, id: RunId) {
+        let run = self.runs.get(id);
+        if std::mem::take(&mut run.is_due_in_key) {
+            self.queue.update_key(run.load.key, |key| key.due_retries -= 1);
+        }
+    }
+
+    fn give_up(&mut self, id: RunId) {
+        self.runs.enter(id, Phase::UNTIMED);
+        self.decide(Decision::GiveUp { run: id });
+    }
+
+    fn is_too_late(&mut self, id: RunId) -> bool {
+        let Run { deadline, is_postponed, .. } = *self.runs.get(id);
+        !is_postponed && deadline < NEVER && self.retry_allowed_at(id) >= deadline
+    }
+
+    /// At the earliest, as far as the limits can say.
+    fn retry_allowed_at(&mut self, id: RunId) -> Millis {
+        let times = [self.key_holds_retry_until(id), self.limits.blocks_until(Need::of_retry(self.runs.costs.of(id)))];
+        times.into_iter().flatten().filter(|at| *at < NEVER).fold(self.now, f64::max)
+    }
+
+    fn key_holds_retry_until(&mut self, id: RunId) -> Option<Millis> {
+        let key = Some(self.runs.get(id).load.key).filter(|key| *key != NO_KEY)?;
+        self.queue.key_blocks_until(key, Need::of_retry(self.runs.costs.of(id)))
+    }
+}
