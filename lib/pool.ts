@@ -6,6 +6,7 @@ import { now } from './clock.js';
 import { CallJob } from './core/call.js';
 import { Driver } from './core/driver.js';
 import { acquire } from './core/permit.js';
+import { checkRequirements, requireKeys } from './core/requirements.js';
 import { TaskJob } from './core/task.js';
 import { Waiting } from './core/waiting.js';
 import { CALL, type Callee, type Generation, type Metrics, METRICS } from './internal.js';
@@ -246,7 +247,7 @@ export class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
     const pause = checkCooldown(duration);
     checkOptions('options', options, COOLDOWN_OPTIONS);
     const key = options.key === undefined ? undefined : checkString('key', options.key);
-    if (key !== undefined) this.#driver.requireKeys('a cooldown has a `key`');
+    if (key !== undefined) requireKeys(this.#driver, 'a cooldown has a `key`');
     this.#driver.coolDown(pause, key);
   }
 
@@ -316,7 +317,7 @@ export class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
   #termsOf(options: TaskOptions | undefined, known: ReadonlySet<string>): Terms {
     if (options === undefined) return this.#defaults;
     const terms = parseTerms(options, this.#defaults, known);
-    this.#driver.checkTerms(terms, false);
+    checkRequirements(this.#driver, terms);
     return terms;
   }
 

@@ -1,6 +1,7 @@
 import { now } from '../clock.js';
 import { NO_TICKET } from '../core/job.js';
 import { NO_KEY } from '../core/keys.js';
+import { retainKey } from '../core/requirements.js';
 import type { Run } from '../core/run.js';
 import type { TicketHolder } from '../core/tickets.js';
 import { checkNotAsync, checkString, checkWeight } from '../options/check.js';
@@ -214,7 +215,7 @@ export class ItemFeeder<I> implements Feeder<I> {
       const cost = costOf ? checkCost(checkNotAsync('cost', 'amounts', costOf(item))) : terms.cost;
       waiter.key = key;
       if (this.#batch.isHalted) return;
-      waiter.keyId = driver.retainKey(key, cost);
+      waiter.keyId = retainKey(driver, key, cost);
       waiter.weight = weight;
       waiter.cost = cost;
     } catch (error) {

@@ -1,4 +1,5 @@
 import type { Driver } from '../core/driver.js';
+import { checkRequirements } from '../core/requirements.js';
 import { parsePlan, type Plan } from '../options/batch.js';
 import { checkTask, wrongType } from '../options/check.js';
 import type { Terms } from '../options/terms.js';
@@ -30,7 +31,7 @@ export function parseWork<I>(
 ): Work<I> {
   checkTask('mapper', mapper);
   const plan = parsePlan(options, defaults, form.options);
-  driver?.checkTerms(plan.terms, plan.keyOf !== undefined);
+  if (driver !== undefined) checkRequirements(driver, plan.terms, plan.keyOf !== undefined);
   // Whatever calls the user's code for an item can fail that item alone.
   const asksForKey = plan.terms.key !== undefined && driver?.keys?.policy.limitsFor !== undefined;
   const oneByOne = asksForKey || (plan.weightOf ?? plan.keyOf ?? plan.costOf) !== undefined;

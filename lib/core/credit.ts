@@ -69,9 +69,9 @@ export class Credit {
   }
 
   /** Only if no command has been sent since the offer was noted. */
-  accept(): void {
+  accept(withPlaces: boolean): void {
     this.#slots = this.#offeredSlots;
-    this.#places = this.#offeredPlaces;
+    this.#places = withPlaces ? this.#offeredPlaces : 0;
     this.#nextSuccessor = 0;
     this.#successorsEnd = this.#offeredSuccessorsEnd;
   }

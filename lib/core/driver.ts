@@ -1,21 +1,20 @@
 import { now } from '../clock.js';
 import { errorOf, type PoolError } from '../errors.js';
-import { wrongType } from '../options/check.js';
 import type { Settings } from '../options/pool.js';
 import type { Terms } from '../options/terms.js';
-import type { Cause, Decisions, Outcome, Reason, Rejection, Sink } from '../protocol.js';
-import { Commands, handleAt, Layout, lengthAt, page, status } from '../protocol.js';
-import type { Cost } from '../types.js';
-import { warnThrew } from '../warnings.js';
+import type { Outcome, Reason, Sink } from '../protocol.js';
+import { Commands, page, status } from '../protocol.js';
 import { Adaptation } from './adaptation.js';
 import { Alarm } from './alarm.js';
 import { Channel, crossings, freePool } from './channel.js';
 import { Cooldowns } from './cooldowns.js';
 import { Credit } from './credit.js';
-import { Keys, NO_KEY } from './keys.js';
+import { Router } from './router.js';
+import { Keys } from './keys.js';
 import { Kinds } from './kinds.js';
 import type { Observer, SharedHandle, Watcher } from './ports.js';
 import { QuotaNames } from './quota-names.js';
+import { checkRequirements } from './requirements.js';
 import type { Run } from './run.js';
 import { Runs } from './runs.js';
 import { type TicketHolder, Tickets } from './tickets.js';
@@ -44,7 +43,7 @@ export interface Host {
 }
 
 /** Sends one scheduler its commands and carries out its decisions. User code never runs from inside a command. */
-export class Driver implements Sink, Decisions {
+export class Driver implements Sink {
   readonly name: string;
   readonly channel: Channel;
   /** Ends the credit, and brings on a flush. */
@@ -64,6 +63,7 @@ export class Driver implements Sink, Decisions {
   cooldowns: Cooldowns | undefined;
 
   readonly #host: Host;
+  readonly #router = new Router(this);
   #quotaNames: QuotaNames | undefined;
   #state = State.Asleep;
   /** Runs that have passed to successors, which the next flush calls. The first `#passedCount` count. */
@@ -75,7 +75,6 @@ export class Driver implements Sink, Decisions {
   /** The count of crossings when the time was last sent. Commands that cross together share it. */
   #stampedAt = -1;
   #time = NaN;
-  #flushedAt = NaN;
   #alarm: Alarm | undefined;
   #deadline = Infinity;
   #holdsProcess = false;
@@ -86,7 +85,7 @@ export class Driver implements Sink, Decisions {
     this.observer = host.observer;
     this.keepsStats = settings.keepsStats;
     this.keys = settings.perKey && new Keys(this, settings.perKey);
-    this.checkTerms(settings.defaults, false);
+    checkRequirements(this, settings.defaults);
     // Before the channel, whose id must not go unused if this throws.
     const quotas = settings.quotas && this.quotaNames().declareForPool(settings.quotas);
     this.channel = new Channel();
@@ -120,30 +119,6 @@ export class Driver implements Sink, Decisions {
 
   quotaNames(): QuotaNames {
     return (this.#quotaNames ??= new QuotaNames());
-  }
-
-  /** Throws if they need something that this pool lacks. */
-  checkTerms({ cost, key, retry }: Terms, hasKeys: boolean): void {
-    if (retry?.cooldown === 'key') this.requireKeys("`retry.cooldown` is 'key'");
-    // A key's own quotas are known only once it has been asked for.
-    const mayDeclareMore = this.keys?.policy.limitsFor !== undefined && (hasKeys || key !== undefined);
-    if (cost !== undefined && !mayDeclareMore) this.quotaNames().check(cost);
-  }
-
-  requireKeys(since: string): void {
-    if (this.keys === undefined) throw wrongType('perKey', `set on the pool, since ${since}`, undefined);
-  }
-
-  /** For a task of this cost. It throws what `limitsFor` throws, or if the cost names no quota. */
-  retainKey(key: string | undefined, cost: Cost | undefined): number {
-    const keyId = this.keys?.retain(key) ?? NO_KEY;
-    try {
-      if (cost !== undefined) this.quotaNames().check(cost);
-    } catch (error) {
-      this.keys?.release(keyId);
-      throw error;
-    }
-    return keyId;
   }
 
   coolDown(duration: number, key: string | undefined): void {
@@ -238,7 +213,7 @@ export class Driver implements Sink, Decisions {
   renewCredit(): void {
     this.channel.inspect();
     this.credit.note();
-    if (this.#state === State.Asleep) this.credit.accept();
+    if (this.#state === State.Asleep) this.credit.accept(false);
   }
 
   watch(watcher: Watcher): void {
@@ -274,56 +249,6 @@ export class Driver implements Sink, Decisions {
     freePool(this.channel.id);
   }
 
-  onStart(ticket: number, id: number, submittedAt: number, running: number, concurrency: number): void {
-    const run = this.runs.open(id);
-    run.noteStart(submittedAt, this.#flushedAt, running, concurrency);
-    this.tickets.holderOf(ticket).start?.(run);
-  }
-
-  onSuccessor(ticket: number, submittedAt: number): void {
-    this.credit.noteSuccessor(ticket, submittedAt);
-  }
-
-  onReject(ticket: number, rejection: Rejection): void {
-    this.tickets.holderOf(ticket).reject?.(rejection);
-  }
-
-  onRetire(ticket: number): void {
-    this.tickets.holderOf(ticket).retire();
-  }
-
-  onReadOn(ticket: number, awaitsPermit: boolean): void {
-    this.tickets.holderOf(ticket).readOn?.(awaitsPermit);
-  }
-
-  onBackoff(id: number, pause: number): void {
-    this.runs.find(id)?.announceRetry(pause);
-  }
-
-  onAttempt(id: number): void {
-    this.runs.find(id)?.attempt();
-  }
-
-  onGiveUp(id: number): void {
-    this.runs.find(id)?.giveUp();
-  }
-
-  onInterrupt(id: number, reason: Reason): void {
-    this.runs.find(id)?.interrupt(reason);
-  }
-
-  onAbandon(id: number): void {
-    this.runs.find(id)?.abandon();
-  }
-
-  onForget(key: number, spell: number): void {
-    this.keys?.forget(key, spell);
-  }
-
-  onAdapt(cause: Cause): void {
-    this.observer?.concurrency(Adaptation.reasonOf(cause));
-  }
-
   #stamp(): void {
     this.journal.clock((this.#time = now()));
     this.#stampedAt = crossings;
@@ -350,7 +275,6 @@ export class Driver implements Sink, Decisions {
   }
 
   #exchange(time: number): void {
-    this.#flushedAt = time;
     try {
       this.channel.poll(time);
     } catch (cause) {
@@ -361,14 +285,7 @@ export class Driver implements Sink, Decisions {
     this.#host.shared?.noteWaiting(this, page.awaitsPermits);
     if (page.hasMore) this.wake();
     this.#attemptPassed();
-    for (let at: number = Layout.Decisions; at < end; at += lengthAt(at)) {
-      try {
-        handleAt(at, this);
-      } catch (error) {
-        // Only a user's object can throw here, and the rest of the page is about other tasks.
-        warnThrew('An object given to the pool', error);
-      }
-    }
+    this.#router.route(end, time);
     this.#sleep(nextDeadline, isAwaited);
   }
 
@@ -378,8 +295,8 @@ export class Driver implements Sink, Decisions {
     this.#deadline = Math.min(deadline, this.#watcher?.checkAt ?? Infinity);
     this.#holdsProcess = isAwaited || isWatched;
     this.restoreAlarm();
-    // A watcher has to hear of every task that ends.
-    if (!isWatched && !this.#isBroken) this.credit.accept();
+    // A watcher has to hear of every task that ends. And a waiter may be the first reason to stay for the timer.
+    if (!isWatched && !this.#isBroken) this.credit.accept(isAwaited || deadline === Infinity);
     if (!this.runs.isEmpty || !this.tickets.isEmpty) return;
     this.#host.shared?.noteBusy(this, this.#holdsProcess);
     this.tickets.shrink();

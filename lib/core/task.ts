@@ -8,6 +8,7 @@ import type { Context } from './context.js';
 import { type Driver, resolved } from './driver.js';
 import { count, errorFor, type Job, kindOf, NO_TICKET, stopRun } from './job.js';
 import { NO_KEY } from './keys.js';
+import { retainKey } from './requirements.js';
 import type { Run } from './run.js';
 import { abortReason, isAborted, unwatchSignal, watchSignal } from './signals.js';
 import type { TicketHolder } from './tickets.js';
@@ -52,7 +53,7 @@ export class TaskJob extends AsyncResource implements Job, TicketHolder {
       run.take(this, terms.key, NO_KEY);
       return void resolved.then(run.attemptDeferred);
     }
-    if ((driver.keys !== undefined || terms.cost !== undefined) && !this.retainKey()) return;
+    if ((driver.keys !== undefined || terms.cost !== undefined) && !this.takeKey()) return;
     // Commands share the time of the first that crosses with them. One that starts a wait needs its own.
     if (terms.maxWait < Infinity || terms.deadline < Infinity) driver.send.clock(now());
     if (terms.cost !== undefined) driver.send.price(driver.quotaNames().amountsOf(terms.cost));
@@ -124,10 +125,10 @@ export class TaskJob extends AsyncResource implements Job, TicketHolder {
   }
 
   /** False if that has failed the task. */
-  private retainKey(): boolean {
+  private takeKey(): boolean {
     const { key, cost } = this.terms;
     try {
-      this.keyId = this.driver.retainKey(key, cost);
+      this.keyId = retainKey(this.driver, key, cost);
       return true;
     } catch (error) {
       this.answer(false, error);

@@ -1,0 +1,78 @@
+import { type Cause, type Decisions, handleAt, Layout, lengthAt, type Reason, type Rejection } from '../protocol.js';
+import { warnThrew } from '../warnings.js';
+import { Adaptation } from './adaptation.js';
+import type { Driver } from './driver.js';
+
+/** Hands each of a pool's decisions to whatever it is about. */
+export class Router implements Decisions {
+  readonly #driver: Driver;
+  /** Of the exchange. */
+  #time = NaN;
+
+  constructor(driver: Driver) {
+    this.#driver = driver;
+  }
+
+  /** The page stays whole while user code runs, since only a flush writes one. */
+  route(end: number, time: number): void {
+    this.#time = time;
+    for (let at: number = Layout.Decisions; at < end; at += lengthAt(at)) {
+      try {
+        handleAt(at, this);
+      } catch (error) {
+        // The rest of the page is about other tasks.
+        warnThrew('An object given to the pool', error);
+      }
+    }
+  }
+
+  onStart(ticket: number, id: number, submittedAt: number, running: number, concurrency: number): void {
+    const run = this.#driver.runs.open(id);
+    run.noteStart(submittedAt, this.#time, running, concurrency);
+    this.#driver.tickets.holderOf(ticket).start?.(run);
+  }
+
+  onSuccessor(ticket: number, submittedAt: number): void {
+    this.#driver.credit.noteSuccessor(ticket, submittedAt);
+  }
+
+  onReject(ticket: number, rejection: Rejection): void {
+    this.#driver.tickets.holderOf(ticket).reject?.(rejection);
+  }
+
+  onRetire(ticket: number): void {
+    this.#driver.tickets.holderOf(ticket).retire();
+  }
+
+  onReadOn(ticket: number, awaitsPermit: boolean): void {
+    this.#driver.tickets.holderOf(ticket).readOn?.(awaitsPermit);
+  }
+
+  onBackoff(id: number, pause: number): void {
+    this.#driver.runs.find(id)?.announceRetry(pause);
+  }
+
+  onAttempt(id: number): void {
+    this.#driver.runs.find(id)?.attempt();
+  }
+
+  onGiveUp(id: number): void {
+    this.#driver.runs.find(id)?.giveUp();
+  }
+
+  onInterrupt(id: number, reason: Reason): void {
+    this.#driver.runs.find(id)?.interrupt(reason);
+  }
+
+  onAbandon(id: number): void {
+    this.#driver.runs.find(id)?.abandon();
+  }
+
+  onForget(key: number, spell: number): void {
+    this.#driver.keys?.forget(key, spell);
+  }
+
+  onAdapt(cause: Cause): void {
+    this.#driver.observer?.concurrency(Adaptation.reasonOf(cause));
+  }
+}
