@@ -1,3 +1,4 @@
+import { printColumns } from '../lib/columns.mjs';
 import { OURS } from '../lib/contenders.mjs';
 import { SLOTS } from './load.mjs';
 
@@ -14,20 +15,7 @@ const columns = {
   'Redis CPU, µs': ({ cpuMicros }) => cpuMicros.toFixed(0),
 };
 
-export function printTable(results, { markdown }) {
-  const heading = ['Limiter', ...Object.keys(columns)];
-  const body = Object.entries(results).map(([name, figures]) => [
-    name,
-    ...Object.values(columns).map((format) => format(figures)),
-  ]);
-  const rule = heading.map((_, column) => (column === 0 ? '---' : '---:'));
-  const lines = markdown ? [heading, rule, ...body] : [heading, ...body];
-  const widths = heading.map((_, column) => Math.max(...lines.map((cells) => cells[column].length)));
-  for (const cells of lines) {
-    const padded = cells.map((cell, column) => (column === 0 ? cell.padEnd(widths[0]) : cell.padStart(widths[column])));
-    console.log(markdown ? `| ${padded.join(' | ')} |` : `  ${padded.join('   ')}`);
-  }
-}
+export const printTable = (results, options) => printColumns(columns, results, options);
 
 export function targets({ [OURS]: ours, ...peers }) {
   return [
