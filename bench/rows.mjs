@@ -14,6 +14,8 @@ import { sparse, sparseRated, sparseTimeouts } from './workloads/sparse.mjs';
 import {
   burst,
   closedLoop,
+  costed,
+  fairTurns,
   keyed,
   mixedPriorities,
   rated,
@@ -150,6 +152,32 @@ export const rows = [
     callers: 100,
     keys: 20,
     perKey: 2,
+    sizes: { bottleneck: 200 },
+    targets: { 'p-queue': 3, bottleneck: 10 },
+  },
+  {
+    // Neither peer has a fair queue. The nearest form in both is a queue for each key (in Bottleneck, a Group), which
+    // lets one task at a time into a common queue. Keys then take turns, though one alone cannot fill the slots.
+    id: 'fair',
+    title: 'Fair turns among 10 000 keys, with 3 tasks each submitted at once',
+    workload: fairTurns,
+    needs: 'withFairKeys',
+    size: 30_000,
+    tasksPerKey: 3,
+    // And so only 100 keys.
+    sizes: { bottleneck: 300 },
+    targets: { 'p-queue': 3, bottleneck: 10 },
+  },
+  {
+    // p-queue has no costs: its nearest form is an `intervalCap` of as many mean costs as the quota holds. Bottleneck's
+    // is a reservoir with weights, inside a second limiter for the slots, since a weight also counts against those.
+    id: 'quota',
+    title: 'A quota with mixed costs that is never reached, 100 callers',
+    workload: costed,
+    needs: 'withQuota',
+    callers: 100,
+    quota: { limit: 10_000_000_000, interval: 1000 },
+    costs: [100, 250, 400, 850, 3400],
     sizes: { bottleneck: 200 },
     targets: { 'p-queue': 3, bottleneck: 10 },
   },

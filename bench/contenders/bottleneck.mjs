@@ -18,3 +18,11 @@ export function withKeys(maxConcurrent, perKey) {
   group.on('created', (limiter) => limiter.chain(overall));
   return (task, key) => group.key(key).schedule(task);
 }
+
+export const withFairKeys = (maxConcurrent) => withKeys(maxConcurrent, 1);
+
+export function withQuota(maxConcurrent, { limit, interval }) {
+  const slots = new Bottleneck({ maxConcurrent });
+  const quota = new Bottleneck({ reservoir: limit, reservoirRefreshAmount: limit, reservoirRefreshInterval: interval });
+  return (task, weight) => slots.schedule(() => quota.schedule({ weight }, task));
+}

@@ -37,6 +37,11 @@ export function withKeys(concurrency, perKey) {
   };
 }
 
+export const withFairKeys = (concurrency) => withKeys(concurrency, 1);
+
+export const withQuota = (concurrency, { limit, interval }, meanCost) =>
+  withRate(concurrency, { limit: Math.floor(limit / meanCost), interval });
+
 export function withSignal(concurrency) {
   const queue = new PQueue({ concurrency });
   return (task) => queue.add(task, { signal: new AbortController().signal });

@@ -50,6 +50,16 @@ export function withKeys(concurrency, perKey) {
   return (task, key) => pool.run(task, { key });
 }
 
+export function withFairKeys(concurrency) {
+  const pool = new Pool({ concurrency, maxQueue: Infinity, perKey: { fair: true } });
+  return (task, key) => pool.run(task, { key });
+}
+
+export function withQuota(concurrency, tokens) {
+  const pool = new Pool({ concurrency, maxQueue: Infinity, quotas: { tokens } });
+  return (task, cost) => pool.run(task, { cost: { tokens: cost } });
+}
+
 export function acrossThreads(concurrency) {
   const pool = new Pool({ concurrency, maxQueue: Infinity, shared: processLimit('bench', { concurrency }) });
   return (task) => pool.run(task);

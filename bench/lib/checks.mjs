@@ -56,3 +56,11 @@ export async function checkRate(limiterWithRate) {
   await sleep(tight.interval / 5);
   assert.equal(started, tight.limit, 'the rate was not kept');
 }
+
+/** For a limiter of one slot: a key that comes last must not wait for the backlog of another. */
+export async function checkTurns(run) {
+  const keys = [...new Array(20).fill('flood'), 'quiet'];
+  const started = [];
+  await Promise.all(keys.map((key) => run(() => sleep(2, started.push(key)), key)));
+  assert.ok(started.indexOf('quiet') < keys.length / 2, 'keys did not take turns');
+}

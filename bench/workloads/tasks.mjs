@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { checkLimit, checkLimiter, checkRate, checkTimeout, gate } from '../lib/checks.mjs';
-import { allAtOnce, inClosedLoop } from '../lib/passes.mjs';
+import { checkLimit, checkLimiter, checkRate, checkTimeout, checkTurns, gate } from '../lib/checks.mjs';
+import { allAtOnce, inClosedLoop, sumOf } from '../lib/passes.mjs';
 import { timePerOperation } from '../lib/timing.mjs';
 
 const PRIORITY_LEVELS = 10;
@@ -102,6 +102,32 @@ export async function keyed({ adapter }, row) {
   const figure = await timePerOperation(inClosedLoop(runInTurn, row), row);
   await checkLimit(row.limit, (items, task) => Promise.all(items.map(() => runInTurn(task))), pastTimers);
   await checkLimit(row.perKey, (items, task) => Promise.all(items.map(() => run(task, keys[0]))), pastTimers);
+  return figure;
+}
+
+export async function fairTurns({ adapter }, row) {
+  const run = adapter(row.limit);
+  const keys = Array.from({ length: row.size / row.tasksPerKey }, (_, index) => `tenant-${index}`);
+  let turn = 0;
+  const runInTurn = (task) => run(task, keys[turn++ % keys.length]);
+  const figure = await timePerOperation(allAtOnce(runInTurn), row);
+  await checkLimit(row.limit, (items, task) => Promise.all(items.map(() => runInTurn(task))), pastTimers);
+  await checkTurns(adapter(1));
+  return figure;
+}
+
+export async function costed({ adapter }, row) {
+  const { costs } = row;
+  const meanCost = sumOf(costs) / costs.length;
+  const run = adapter(row.limit, row.quota, meanCost);
+  let turn = 0;
+  const runInTurn = (task) => run(task, costs[turn++ % costs.length]);
+  const figure = await timePerOperation(inClosedLoop(runInTurn, row), row);
+  await checkLimit(row.limit, (items, task) => Promise.all(items.map(() => runInTurn(task))), pastTimers);
+  await checkRate(({ limit, interval }) => {
+    const runTight = adapter(row.limit, { limit: limit * meanCost, interval }, meanCost);
+    return (task) => runTight(task, meanCost);
+  });
   return figure;
 }
 
