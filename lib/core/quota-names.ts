@@ -2,6 +2,8 @@ import { describe } from '../options/check.js';
 import { MOST_QUOTAS } from '../protocol.js';
 import type { Cost, Quotas, Rate } from '../types.js';
 
+const UNIT_COST = Array.from({ length: MOST_QUOTAS }, () => 1);
+
 /** Numbers a pool's quotas for the scheduler. A number is never given to another name, since waiters' costs hold it. */
 export class QuotaNames {
   readonly #numbers = new Map<string, number>();
@@ -27,8 +29,8 @@ export class QuotaNames {
   }
 
   /** By number. `base` has the amounts for the quotas that are not named. */
-  amountsOf(cost: Cost | undefined, base?: readonly number[]): number[] {
-    const amounts = base?.slice() ?? new Array<number>(MOST_QUOTAS).fill(1);
+  amountsOf(cost: Cost | undefined, base: readonly number[] = UNIT_COST): number[] {
+    const amounts = base.slice();
     for (const name in cost) {
       const number = this.#numbers.get(name);
       if (number === undefined) throw this.#unknown(name);

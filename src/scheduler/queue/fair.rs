@@ -64,6 +64,9 @@ pub struct Fair {
 impl Fair {
     /// Replaces the key's offer: a rank, an arrival and a ticket.
     pub fn offer(&mut self, account: &mut Account, offer: Option<(Rank, u64, Ticket)>) {
+        if account.standing == offer.map(|(rank, arrival, _)| (Reverse(rank), Rank::of(account.tally(rank)), arrival)) {
+            return;
+        }
         let previous = account.standing.take().inspect(|standing| _ = self.offers.remove(standing));
         let Some((rank, arrival, ticket)) = offer else { return };
         if previous.is_none_or(|(Reverse(before), ..)| before != rank) {
@@ -73,6 +76,10 @@ impl Fair {
         }
         let standing = *account.standing.insert((Reverse(rank), Rank::of(account.tally(rank)), arrival));
         self.offers.insert(standing, ticket);
+    }
+
+    pub fn offers_any(&self) -> bool {
+        !self.offers.is_empty()
     }
 
     pub fn next(&self, newest_first: bool) -> Option<Ticket> {

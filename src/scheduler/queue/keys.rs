@@ -24,8 +24,10 @@ pub struct Keys {
     keys: Vec<Key>,
     /// By ticket.
     weights: Vec<u64>,
+    /// Unless `fair` has them.
     offers: Offers,
     pinned_offers: Offers,
+    evictable_offers: u32,
     /// Of every key together, for when the whole queue is full.
     pub evictable: Line,
     evictable_links: Links,
@@ -127,13 +129,17 @@ impl Keys {
             places[watcher as usize].watches_key = false;
             self.held.push(watcher);
         }
+        let stale = std::mem::replace(&mut key.offer, offer);
+        let is_evictable = |offer: Option<Place>| u32::from(offer.is_some_and(|place| !place.pinned));
+        self.evictable_offers = self.evictable_offers + is_evictable(offer) - is_evictable(stale);
         if let Some(fair) = &mut self.fair {
-            fair.offer(&mut key.account, offer.zip(next).map(|(place, ticket)| (place.rank, place.arrival, ticket)));
+            return fair
+                .offer(&mut key.account, offer.zip(next).map(|(place, ticket)| (place.rank, place.arrival, ticket)));
         }
-        if offer.map(Place::standing) == key.offer.map(Place::standing) {
+        if offer.map(Place::standing) == stale.map(Place::standing) {
             return;
         }
-        if let Some(stale) = std::mem::replace(&mut key.offer, offer) {
+        if let Some(stale) = stale {
             self.offers_like(stale).remove(&stale.standing());
         }
         if let Some((place, ticket)) = offer.zip(next) {
@@ -151,11 +157,13 @@ impl Keys {
 
     #[inline]
     pub fn offers_any(&self) -> bool {
-        !self.offers.is_empty() || !self.pinned_offers.is_empty()
+        self.evictable_offers > 0
+            || !self.pinned_offers.is_empty()
+            || self.fair.as_ref().is_some_and(|fair| fair.offers_any())
     }
 
     pub fn offers_evictable(&self) -> bool {
-        !self.offers.is_empty()
+        self.evictable_offers > 0
     }
 
     #[inline]
