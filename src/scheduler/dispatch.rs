@@ -185,6 +185,7 @@ impl Scheduler {
             self.limits.cancel(cost);
             if key != NO_KEY {
                 self.queue.update_key(key, |key| key.limits.cancel(cost));
+                self.wake_retries(key);
             }
         }
     }

@@ -23,6 +23,7 @@ impl Scheduler {
         let now = self.now;
         self.keys_count_calls |= settings.counts_calls();
         self.queue.update_key(id, |key| key.configure(settings, now));
+        self.wake_retries(id);
         if let Some(claims) = &mut self.claims {
             claims.unclaimed.update_key(id, |key| key.configure(&settings.slots_only(), now));
         }
@@ -48,6 +49,9 @@ impl Scheduler {
                 key.limits.quotas.correct(amounts, at);
                 key.account.add(None, usage);
             });
+        }
+        if amounts.iter().any(|amount| *amount < 0.0) {
+            self.wake_retries(key);
         }
     }
 

@@ -4,7 +4,7 @@ use super::Scheduler;
 use super::adaptive::Verdict;
 use super::backoff::Backoff;
 use super::limits::{Limit, Need};
-use super::message::{Decision, Load, Millis, NEVER, NO_KEY, RunId};
+use super::message::{Decision, KeyId, Load, Millis, NEVER, NO_KEY, RunId};
 use super::runs::{Phase, Run};
 use crate::stats::Counter;
 
@@ -46,7 +46,7 @@ impl Scheduler {
         if let Some(until) = self.key_holds_retry_until(id) {
             self.runs.enter(id, Phase::Pausing { until: if until < NEVER { until } else { self.now + SOON } });
             if !std::mem::replace(&mut self.runs.get(id).is_due_in_key, true) {
-                self.queue.update_key(load.key, |key| key.due_retries += 1);
+                self.queue.update_key(load.key, |key| self.runs.key_links.push(&mut key.due_retries, id));
             }
             return true;
         }
@@ -66,6 +66,16 @@ impl Scheduler {
         true
     }
 
+    /// The key may have room sooner than its retries were told.
+    pub(super) fn wake_retries(&mut self, key: KeyId) {
+        let Some(held) = self.queue.find_key(key).map(|key| key.due_retries) else { return };
+        for id in self.runs.key_links.iter(held).collect::<Vec<_>>() {
+            if matches!(self.runs.get(id).phase, Phase::Pausing { .. }) {
+                self.runs.enter(id, Phase::Due);
+            }
+        }
+    }
+
     pub(super) fn give_up_late_retries(&mut self) {
         for id in 0..self.runs.end() {
             if self.runs.find(id).is_some_and(|run| run.phase.awaits_retry()) && self.is_too_late(id) {
@@ -78,7 +88,7 @@ impl Scheduler {
     pub(super) fn stop_waiting_in_key(&mut self, id: RunId) {
         let run = self.runs.get(id);
         if std::mem::take(&mut run.is_due_in_key) {
-            self.queue.update_key(run.load.key, |key| key.due_retries -= 1);
+            self.queue.update_key(run.load.key, |key| self.runs.key_links.remove(&mut key.due_retries, id));
         }
     }
 

@@ -74,6 +74,8 @@ pub struct Runs {
     next_id: RunId,
     due: List,
     due_links: Links,
+    /// Of each key's list of the retries that it holds back.
+    pub key_links: Links,
     awaiting_retry: usize,
     pub costs: Costs,
     /// Timeouts, deadlines and the ends of pauses.

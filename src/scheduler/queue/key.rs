@@ -17,7 +17,7 @@ pub struct Key {
     pub max_queue: u64,
     pub limits: KeyLimits,
     /// Retries that wait for its limits. They go before its waiters.
-    pub due_retries: u32,
+    pub due_retries: List,
     pub account: Account,
     /// Its own, so that an overloaded key turns round and the others do not.
     pub direction: Direction,

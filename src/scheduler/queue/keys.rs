@@ -101,7 +101,7 @@ impl Keys {
     }
 
     pub fn allows(&self, id: KeyId, need: Need) -> bool {
-        self.get(id).due_retries == 0 && self.get(id).limits.block(need).is_none()
+        self.get(id).due_retries.is_empty() && self.get(id).limits.block(need).is_none()
     }
 
     /// Call it after any change to the key.
@@ -111,7 +111,7 @@ impl Keys {
         if order == Order::AdaptiveLifo {
             key.direction.observe(key.evictable > 0, now);
         }
-        let next = key.group.next(key.direction, places).filter(|_| key.due_retries == 0);
+        let next = key.group.next(key.direction, places).filter(|_| key.due_retries.is_empty());
         let stays_first =
             |ticket: &Ticket| next.is_some_and(|next| places[next as usize].rank <= places[*ticket as usize].rank);
         let next = key.gathering.filter(stays_first).or(next);
