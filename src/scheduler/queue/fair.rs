@@ -52,12 +52,21 @@ impl Account {
     }
 }
 
+/// How far one priority has been served.
+#[derive(Clone, Copy, Default)]
+struct Clock {
+    /// The tally that a newcomer starts from.
+    start: f64,
+    /// Newest first, newcomers must tie, so `start` stands still for them. This is how far it would have moved, and a
+    /// key that is no further ahead goes before them.
+    lead: f64,
+}
+
 #[derive(Default)]
 pub struct Fair {
     /// The next waiter of each key that has room for it.
     offers: BTreeMap<Standing, Ticket>,
-    /// For each priority, the tally that a newcomer starts from.
-    clocks: BTreeMap<Rank, f64>,
+    clocks: BTreeMap<Rank, Clock>,
     by_length: BTreeSet<(u64, KeyId)>,
 }
 
@@ -70,7 +79,12 @@ impl Fair {
         let previous = account.standing.take().inspect(|standing| _ = self.offers.remove(standing));
         let Some((rank, arrival, ticket)) = offer else { return };
         if previous.is_none_or(|(Reverse(before), ..)| before != rank) {
-            let clock = self.clocks.get(&rank).copied().unwrap_or(0.0);
+            let clock = self.clocks.get_mut(&rank).map_or(0.0, |clock| {
+                if self.offers.is_empty() {
+                    clock.start += std::mem::take(&mut clock.lead);
+                }
+                clock.start
+            });
             let known = account.tallies.iter().find(|(other, _)| *other == rank);
             account.set(rank, known.map_or(clock, |(_, tally)| tally.max(clock)));
         }
@@ -84,23 +98,37 @@ impl Fair {
 
     pub fn next(&self, newest_first: bool) -> Option<Ticket> {
         let (&(rank, tally, _), oldest) = self.offers.first_key_value()?;
-        if newest_first {
-            self.offers.range(..=(rank, tally, u64::MAX)).next_back().map(|(_, it)| *it)
-        } else {
-            Some(*oldest)
+        if !newest_first {
+            return Some(*oldest);
         }
+        let overdue = self.clocks.get(&rank.0).filter(|clock| clock.lead > 0.0).and_then(|clock| {
+            let (&(other, tally, _), _) = self.offers.range((rank, Rank::of(clock.start), u64::MAX)..).next()?;
+            (other == rank && tally <= Rank::of(clock.start + clock.lead)).then_some(tally)
+        });
+        self.offers.range(..=(rank, overdue.unwrap_or(tally), u64::MAX)).next_back().map(|(_, it)| *it)
     }
 
-    /// A task of this key starts. `moves_clock` is for a key that has no more: a stream of keys with one task each
-    /// would otherwise all start from the same tally, and starve those that have used anything.
-    pub fn charge(&mut self, account: &mut Account, rank: Rank, usage: f64, moves_clock: bool) {
+    /// A task of this key starts. `is_last` is for a key that has no more, which moves the clock: a stream of keys with
+    /// one task each would otherwise all start from the same tally, and starve those that have used anything.
+    pub fn charge(&mut self, account: &mut Account, rank: Rank, usage: f64, is_last: bool, newest_first: bool) {
         if self.clocks.len() == MOST_RANKS && !self.clocks.contains_key(&rank) {
             self.clocks.pop_first();
         }
         let (tally, clock) = (account.tally(rank), self.clocks.entry(rank).or_default());
-        let step = usage / (account.share + self.offers.len() as f64);
-        *clock = if moves_clock { clock.max(tally) + step } else { tally };
-        account.set(rank, tally + usage / account.share);
+        let step = if is_last { usage / (account.share + self.offers.len() as f64) } else { 0.0 };
+        // A newcomer has not been waiting while the lead grew.
+        account.set(rank, tally + if tally == clock.start { clock.lead } else { 0.0 } + usage / account.share);
+        if !newest_first {
+            *clock = Clock { start: if is_last { clock.start.max(tally) + step } else { tally }, lead: 0.0 };
+            return;
+        }
+        let newcomers = (Reverse(rank), Rank::default(), 0)..=(Reverse(rank), Rank::of(clock.start), u64::MAX);
+        if clock.lead == 0.0 {
+            clock.start = tally;
+        } else if tally > clock.start && self.offers.range(newcomers).next().is_none() {
+            *clock = Clock { start: tally, lead: (clock.start + clock.lead - tally).max(0.0) };
+        }
+        clock.lead += step;
     }
 
     pub fn resize(&mut self, key: KeyId, from: u64, to: u64) {

@@ -148,11 +148,11 @@ impl Keys {
     }
 
     /// A task of this key starts, and uses this much of whatever is scarce.
-    pub fn charge(&mut self, id: KeyId, rank: Rank, usage: f64, may_move_clock: bool) {
+    pub fn charge(&mut self, id: KeyId, rank: Rank, usage: f64, is_item: bool, newest_first: bool) {
         let key = &mut self.keys[id as usize];
         self.fair
             .iter_mut()
-            .for_each(|fair| fair.charge(&mut key.account, rank, usage, may_move_clock && key.queued == 0));
+            .for_each(|fair| fair.charge(&mut key.account, rank, usage, !is_item && key.queued == 0, newest_first));
     }
 
     #[inline]

@@ -134,7 +134,7 @@ impl Queue {
 
     /// A task of this key starts, and uses this much of whatever is scarce.
     pub fn charge(&mut self, key: KeyId, rank: Rank, usage: f64, is_item: bool) {
-        self.keys.charge(key, rank, usage, !is_item && !self.direction.newest_first);
+        self.keys.charge(key, rank, usage, is_item, self.direction.newest_first);
         self.renew_offer(key);
     }
 
