@@ -9,7 +9,7 @@ use super::{Cost, Limit, Need, Room};
 use crate::scheduler::message::{Millis, NEVER, UNLIMITED};
 use crate::wire::{records, to_count};
 
-/// Past this many entries, those within this fraction of the interval are merged. So there are at most twice as many.
+/// Past this many entries, those within this fraction of the interval are merged. So there are a few thousand at most.
 const RESOLUTION: usize = 1000;
 /// Of the limit, for rounding: ten costs of 0.1 make one.
 const TOLERANCE: f64 = 1e-12;
@@ -101,6 +101,11 @@ impl Window {
         first - now + (ahead.max(0.0) / rate.limit as f64).floor() * rate.interval
     }
 
+    #[cfg(test)]
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
     pub fn reserved(&self) -> u64 {
         self.reservations
     }
@@ -127,11 +132,13 @@ impl Window {
         let place = if is_last { self.entries.len() } else { self.entries.partition_point(|entry| entry.from <= at) };
         let reach = if self.entries.len() < RESOLUTION { 0.0 } else { rate.interval / RESOLUTION as f64 };
         self.logged += amount;
-        match place.checked_sub(1).map(|before| &mut self.entries[before]) {
-            Some(entry) if at <= entry.to.max(entry.from + reach) => {
-                (entry.to, entry.amount) = (entry.to.max(at), entry.amount + amount)
-            }
-            _ => self.entries.insert(place, Entry { from: at, to: at, amount }),
+        let before = place.checked_sub(1).and_then(|before| self.entries.get_mut(before));
+        if let Some(entry) = before.filter(|entry| at <= entry.to.max(entry.from + reach)) {
+            (entry.to, entry.amount) = (entry.to.max(at), entry.amount + amount);
+        } else if let Some(entry) = self.entries.get_mut(place).filter(|entry| entry.to <= at + reach) {
+            (entry.from, entry.amount) = (at, entry.amount + amount);
+        } else {
+            self.entries.insert(place, Entry { from: at, to: at, amount });
         }
     }
 
