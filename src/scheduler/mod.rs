@@ -220,7 +220,9 @@ impl Scheduler {
             (self.tickets, self.runs, self.decisions) = Default::default();
             self.scarcity.shrink();
         }
-        if self.queue.largest_table() > KEPT_ENTRIES && self.idle_keys.timers.next() == NEVER {
+        // A key whose last waiter has just been turned away is not known to be idle yet.
+        let is_large = self.queue.largest_table() > KEPT_ENTRIES;
+        if is_large && self.idle_keys.timers.next() == NEVER && !self.queue.remembers_any_key() {
             self.idle_keys = IdleKeys::default();
             self.queue = self.settings.new_queue(self.now);
             if let Some(claims) = &mut self.claims {

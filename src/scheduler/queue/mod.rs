@@ -122,6 +122,10 @@ impl Queue {
         self.keys.end().max(self.places.len())
     }
 
+    pub fn remembers_any_key(&self) -> bool {
+        (0..self.keys.end() as KeyId).any(|id| self.key(id).limits.remembers_until().is_some_and(|at| at > self.now))
+    }
+
     /// When time will next let a key's waiter through.
     pub fn next_opening(&self) -> Millis {
         self.keys.openings.next()
