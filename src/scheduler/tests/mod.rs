@@ -2,10 +2,15 @@
 
 mod adaptive;
 mod downstream;
+mod fairness;
+mod invariants;
+mod keys;
+mod meter;
 mod model;
 mod random;
 mod runs;
 mod steps;
+mod window;
 
 use super::Scheduler;
 use super::message::{Decision, Millis, NEVER, Settings, Terms};

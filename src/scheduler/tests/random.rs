@@ -9,10 +9,13 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use super::decisions_at;
 use super::model::{Event, Model, Serial};
-use super::steps::{Setup, Step, Task, programs};
+use super::steps::{Setup, Step, Task, all_quotas, key_settings, programs};
 use crate::scheduler::Scheduler;
 use crate::scheduler::backoff::Backoff;
-use crate::scheduler::message::{Command, Credit, Decision, Millis, NEVER, Reason, Remaining, RunId, Terms, Ticket};
+use crate::scheduler::message::{
+    Command, Credit, Decision, KeySettings, Millis, NEVER, NO_KEY, Reason, Remaining, RunId, Terms, Ticket,
+};
+use crate::scheduler::queue::Order;
 use crate::scheduler::sharing::Returns;
 use crate::scheduler::validity::Validator;
 use crate::stats::{Counter, Outcome};
@@ -51,6 +54,8 @@ struct Player {
     /// The credit's last instant.
     deadline: Millis,
     adopted: RunId,
+    /// The cooldown that will come before the next call, and then the run that it came before.
+    postponement: Option<(Millis, Option<Serial>)>,
     /// Starts, places and passes.
     on_credit: [u64; 3],
     /// What the shared limit has granted, and what has come back.
@@ -71,6 +76,7 @@ impl Player {
             fulfilled: 0,
             credit: None,
             adopted: 0,
+            postponement: None,
             successors: VecDeque::new(),
             deadline: NEVER,
             on_credit: [0; 3],
@@ -81,6 +87,7 @@ impl Player {
             player.scheduler.share();
         }
         player.send(Command::SetRate { rate: setup.rate });
+        player.send(Command::SetQuotas { quotas: setup.quotas });
         // Keys are numbered densely.
         for key in 1..4 {
             let submit = Command::Submit { ticket: 0, terms: super::PLAIN, kind: 0, key };
@@ -91,6 +98,7 @@ impl Player {
     }
 
     fn play(&mut self, step: Step) {
+        let times_keys = self.model.settings.order == Order::Fifo;
         match step {
             Step::Submit(task) => self.submit(task),
             // With claims for several items, a batch is beyond the model. The fuzzer and the soak have it.
@@ -104,7 +112,25 @@ impl Player {
                 self.scheduler.deny_single_tries(u64::MAX);
                 self.model.deny_single_tries();
             }
-            Step::SetRate(rate) => self.set(Command::SetRate { rate: Some(rate) }, |model| model.rate = Some(rate)),
+            Step::SetRate(rate) => {
+                self.set(Command::SetRate { rate: Some(rate) }, |model| model.meter.starts.set_rate(Some(rate)))
+            }
+            Step::SetQuotas(quotas) => {
+                let quotas = all_quotas(quotas);
+                self.set(Command::SetQuotas { quotas }, |model| model.meter.set_quotas(&quotas));
+            }
+            Step::SetKey { key, seed } if times_keys => {
+                let settings = key_settings(seed);
+                self.set(Command::SetKey { key, settings }, |model| model.set_key(key, settings));
+            }
+            Step::Cooldown { key, span } if times_keys || key == NO_KEY => {
+                let until = self.model.now + span;
+                self.set(Command::Cooldown { key, until }, |model| model.cool_down(key, until));
+            }
+            Step::Correct { pick, factor } => {
+                self.called(pick).into_iter().for_each(|serial| self.correct(serial, factor))
+            }
+            Step::Postpone(span) => self.postponement = Some((span, None)),
             Step::SetPaused(paused) => {
                 self.set(if paused { Command::Pause } else { Command::Resume }, |model| model.paused = paused)
             }
@@ -144,6 +170,7 @@ impl Player {
         } else {
             self.end_credit();
         }
+        self.price(task);
         self.write(Command::Submit { ticket, terms: task.terms, kind: 0, key: task.key });
         self.model.submit(ticket, task, 1, u64::MAX);
     }
@@ -153,6 +180,7 @@ impl Player {
         let batch = self.issue(task, None, count);
         let (ticket, Task { terms, key, .. }) = (self.issue(task, Some(batch), 0), task);
         self.send(Command::OpenBatch { ticket: batch, terms, kind: 0, limit, probe: false, has_started: false });
+        self.price(task);
         self.send(Command::Feed {
             ticket,
             batch,
@@ -163,6 +191,25 @@ impl Player {
             looks_past: false,
         });
         self.model.submit(batch, task, count, limit);
+    }
+
+    fn price(&mut self, task: Task) {
+        if task.price.is_some() {
+            self.write(Command::Price { cost: task.cost() });
+        }
+    }
+
+    fn correct(&mut self, serial: Serial, factor: f64) {
+        let Run { task, called_at, .. } = self.runs[&serial];
+        let (amounts, at) = task.correction(factor, called_at, self.model.now);
+        self.set(Command::Correct { key: task.key, amounts, at }, |model| model.correct(task.key, &amounts, at));
+    }
+
+    fn postpone(&mut self) {
+        let Some((span, Some(serial))) = self.postponement.take_if(|(_, serial)| serial.is_some()) else { return };
+        let (run, until) = (self.id_of(serial), self.model.now + span);
+        self.set(Command::Cooldown { key: NO_KEY, until }, |model| model.cool_down(NO_KEY, until));
+        self.set(Command::Postpone { run }, |model| model.postpone(serial));
     }
 
     fn finish(&mut self, serial: Serial) {
@@ -292,6 +339,7 @@ impl Player {
             assert_eq!(in_order(events.clone()), in_order(std::mem::take(&mut self.model.events)));
             let counts = (self.scheduler.running(), self.scheduler.queued());
             assert_eq!(counts, (self.model.running(), self.model.queued()));
+            self.postpone();
             let over = |event: &Event| {
                 if let Event::GiveUp(serial) | Event::Interrupt(serial, _) = *event { Some(serial) } else { None }
             };
@@ -319,6 +367,9 @@ impl Player {
         Some(match decision {
             Decision::Start { ticket, run, .. } => {
                 let Issue { task, owner, .. } = self.issues[ticket as usize];
+                if let Some((_, serial @ None)) = &mut self.postponement {
+                    *serial = Some(self.started);
+                }
                 self.begin(Some(run), task);
                 self.runs.get_mut(&(self.started - 1)).unwrap().is_item = owner != ticket;
                 self.issues[owner as usize].owed -= 1;
@@ -350,7 +401,12 @@ impl Player {
     fn call(&mut self, serial: Serial, id: Option<RunId>, task: Task) {
         let at = self.model.now;
         let is_item = self.runs.get(&serial).is_some_and(|run| run.is_item);
-        self.runs.insert(serial, Run { id, task, called_at: at, awaits_retry: false, is_item });
+        let awaits_retry = self.postponement.is_some_and(|(_, postponed)| postponed == Some(serial));
+        self.runs.insert(serial, Run { id, task, called_at: at, awaits_retry, is_item });
+        if awaits_retry {
+            return;
+        }
+        self.model.called(serial);
         if let Some(run) = id.filter(|_| task.timeout < NEVER || self.scheduler.credit().reports_calls) {
             self.send(Command::Called { run, at, times_out_at: at + task.timeout });
         }
@@ -409,9 +465,13 @@ fn in_order(mut events: Vec<Event>) -> Vec<Event> {
 
 #[test]
 fn the_scheduler_agrees_with_the_model() {
-    let config = Config { cases: 4000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
+    let config = Config { cases: 5000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
     let on_credit = Cell::new([0; 3]);
-    let result = TestRunner::new(config).run(&programs(), |(setup, steps)| {
+    let result = TestRunner::new(config).run(&programs(), |(mut setup, steps)| {
+        // When a key turns round depends on when its limits are looked at. `invariants` has the two together.
+        if let Some(key) = setup.settings.per_key.as_mut().filter(|_| setup.settings.order != Order::Fifo) {
+            *key = KeySettings { max_queue: key.max_queue, ..key.slots_only() };
+        }
         let mut player = Player::new(&setup);
         steps.into_iter().for_each(|step| player.play(step));
         player.drain();

@@ -3,8 +3,9 @@
 use fastrand::Rng;
 use proptest::prelude::*;
 
+use super::meter::Meter;
 use super::{PLAIN, settings};
-use crate::scheduler::limits::Rate;
+use crate::scheduler::limits::{Cost, MOST_QUOTAS, Rate, Rates, UNIT_COST};
 use crate::scheduler::message::{KeyId, KeySettings, Millis, NEVER, NO_KEY, Settings, Terms};
 use crate::scheduler::queue::{Order, Overflow};
 
@@ -12,7 +13,27 @@ use crate::scheduler::queue::{Order, Overflow};
 pub struct Setup {
     pub settings: Settings,
     pub rate: Option<Rate>,
+    pub quotas: Rates,
     pub is_shared: bool,
+}
+
+impl Setup {
+    pub fn meter(&self) -> Meter {
+        let mut meter = Meter::default();
+        meter.starts.set_rate(self.rate);
+        meter.set_quotas(&self.quotas);
+        meter
+    }
+
+    /// By id, with no limits for the tasks without a key.
+    pub fn keys(&self) -> [(KeySettings, Meter); 4] {
+        std::array::from_fn(|key| {
+            let settings = self.settings.per_key.filter(|_| key > 0).unwrap_or(KeySettings::UNLIMITED);
+            let mut meter = Meter::default();
+            meter.configure(&settings);
+            (settings, meter)
+        })
+    }
 }
 
 /// Its deadline counts from its submission.
@@ -21,11 +42,22 @@ pub struct Task {
     pub terms: Terms,
     pub key: KeyId,
     pub timeout: Millis,
+    /// In the first two quotas.
+    pub price: Option<[f64; 2]>,
 }
 
 impl Task {
     pub fn is_plain(self) -> bool {
-        self.terms.weight == 1 && self.key == NO_KEY
+        self.terms.weight == 1 && self.key == NO_KEY && self.price.is_none()
+    }
+
+    pub fn cost(self) -> Cost {
+        std::array::from_fn(|quota| self.price.and_then(|price| price.get(quota).copied()).unwrap_or(UNIT_COST[quota]))
+    }
+
+    /// The amounts and the time of a `Correct`, for an attempt that cost `factor` times its estimate.
+    pub fn correction(self, factor: f64, called_at: Millis, now: Millis) -> (Cost, Millis) {
+        (self.cost().map(|amount| amount * (factor - 1.0)), if factor < 1.0 { called_at } else { now })
     }
 }
 
@@ -53,6 +85,23 @@ pub enum Step {
     Grant(Option<u64>),
     DenySingleTries,
     SetRate(Rate),
+    SetQuotas([Option<Rate>; 2]),
+    /// The settings are those that `key_settings` makes of the seed.
+    SetKey {
+        key: KeyId,
+        seed: u64,
+    },
+    Cooldown {
+        key: KeyId,
+        span: Millis,
+    },
+    /// An attempt cost this many times its estimate.
+    Correct {
+        pick: usize,
+        factor: f64,
+    },
+    /// A cooldown of this length begins between the next `Start` and its call.
+    Postpone(Millis),
     SetPaused(bool),
     SetConcurrency(u64),
     SetMaxQueue(u64),
@@ -65,27 +114,27 @@ pub fn programs() -> impl Strategy<Value = (Setup, Vec<Step>)> {
         let step = any::<u64>().no_shrink().prop_map(move |seed| step(&mut Rng::with_seed(seed), is_quiet));
         proptest::collection::vec(step, 0..400)
     };
-    let setup = any::<u64>().no_shrink().prop_map(|seed| setup(&mut Rng::with_seed(seed)));
-    (setup, prop_oneof![1 => steps(true), 2 => steps(false)])
+    let setup = |is_quiet| any::<u64>().no_shrink().prop_map(move |seed| setup(&mut Rng::with_seed(seed), is_quiet));
+    prop_oneof![1 => (setup(true), steps(true)), 2 => (setup(false), steps(false))]
 }
 
-fn setup(random: &mut Rng) -> Setup {
+fn setup(random: &mut Rng, is_quiet: bool) -> Setup {
+    // Nothing is passed on where calls are counted.
+    let has_quotas = !is_quiet || random.u8(..6) == 0;
+    let key = key_settings(random.u64(..));
     let settings = Settings {
         overflow: one_of(random, &[Overflow::Reject, Overflow::DropLowest, Overflow::DropOldest]),
         order: one_of(random, &[Order::Fifo, Order::AdaptiveLifo]),
         max_queue: random.u64(0..12),
-        per_key: Some(KeySettings {
-            concurrency: random.u64(1..4),
-            max_queue: random.u64(0..8),
-            ..KeySettings::UNLIMITED
-        }),
+        per_key: Some(if has_quotas { key } else { KeySettings { max_queue: key.max_queue, ..key.slots_only() } }),
         ..settings(random.u64(1..6))
     };
-    Setup { settings, rate: Some(rate(random)).filter(|_| random.u8(..3) == 0), is_shared: random.u8(..3) == 0 }
+    let quotas = all_quotas(quotas(random).map(|quota| quota.filter(|_| has_quotas && random.bool())));
+    Setup { settings, quotas, rate: Some(rate(random)).filter(|_| random.u8(..3) == 0), is_shared: random.u8(..3) == 0 }
 }
 
 fn step(random: &mut Rng, is_quiet: bool) -> Step {
-    match random.u32(0..130) {
+    match random.u32(0..144) {
         0..38 => Step::Submit(task(random, is_quiet)),
         38..42 => Step::Batch { task: task(random, false), count: random.u32(1..9), limit: random.u64(1..5) },
         42..68 => Step::Finish { pick: random.usize(..64) },
@@ -98,6 +147,11 @@ fn step(random: &mut Rng, is_quiet: bool) -> Step {
         97..99 => Step::SetMaxQueue(random.u64(0..12)),
         99 => Step::Clear,
         100..104 => Step::DenySingleTries,
+        130 if !is_quiet => Step::SetQuotas(quotas(random)),
+        131..133 if !is_quiet => Step::SetKey { key: random.u32(1..4), seed: random.u64(..) },
+        133..136 => Step::Cooldown { key: random.u32(0..4), span: one_of(random, &[0.0, 2.0, 6.0, 30.0]) },
+        136..142 => Step::Correct { pick: random.usize(..64), factor: one_of(random, &[0.0, 0.0, 0.5, 2.0]) },
+        142..144 if !is_quiet => Step::Postpone(one_of(random, &[1.0, 9.0])),
         _ => Step::Grant(Some(random.u64(0..4)).filter(|_| random.u8(..6) == 0)),
     }
 }
@@ -109,6 +163,7 @@ fn task(random: &mut Rng, is_quiet: bool) -> Task {
             terms: Terms { priority: one_of(random, &[0.0, 0.0, 0.0, -1.0, 1.0]), ..PLAIN },
             key: NO_KEY,
             timeout: NEVER,
+            price: None,
         };
     }
     let terms = Terms {
@@ -121,7 +176,30 @@ fn task(random: &mut Rng, is_quiet: bool) -> Task {
         terms,
         key: if is_plain { 0 } else { random.u32(0..4) },
         timeout: one_of(random, &[NEVER, NEVER, 8.0, 50.0]),
+        // Sums of these are exact.
+        price: Some([(); 2].map(|()| one_of(random, &[0.0, 0.25, 1.0, 2.5, 4.0, 20.0])))
+            .filter(|_| !is_plain && random.bool()),
     }
+}
+
+pub fn key_settings(seed: u64) -> KeySettings {
+    let random = &mut Rng::with_seed(seed);
+    let is_timed = random.bool();
+    KeySettings {
+        concurrency: random.u64(1..4),
+        max_queue: random.u64(0..8),
+        rate: Some(Rate { limit: random.u64(1..4), interval: 24.0 }).filter(|_| is_timed && random.bool()),
+        quotas: all_quotas(quotas(random).map(|quota| quota.filter(|_| is_timed))),
+        share: one_of(random, &[1.0, 1.0, 0.5, 3.0]),
+    }
+}
+
+pub fn all_quotas(first: [Option<Rate>; 2]) -> [Option<Rate>; MOST_QUOTAS] {
+    std::array::from_fn(|quota| first.get(quota).copied().flatten())
+}
+
+fn quotas(random: &mut Rng) -> [Option<Rate>; 2] {
+    [10.0, 35.0].map(|interval| random.bool().then(|| Rate { limit: random.u64(2..14), interval }))
 }
 
 fn rate(random: &mut Rng) -> Rate {

@@ -1,10 +1,13 @@
 //! The rules, written as plainly as possible: one list, searched from end to end for every question.
 
+mod retries;
+
 use std::collections::HashMap;
 
+use super::meter::Meter;
 use super::steps::{Setup, Task};
-use crate::scheduler::limits::Rate;
-use crate::scheduler::message::{KeyId, Millis, NEVER, NO_KEY, Reason, Settings, Terms, Ticket};
+use crate::scheduler::limits::{Cost, NO_COST};
+use crate::scheduler::message::{KeyId, KeySettings, Millis, NEVER, NO_KEY, Reason, Settings, Terms, Ticket};
 use crate::scheduler::queue::{Order, Overflow};
 
 /// A run is named by the order in which it started.
@@ -25,6 +28,7 @@ struct Entry {
     terms: Terms,
     key: KeyId,
     timeout: Millis,
+    cost: Cost,
     waits_until: Millis,
     items: u32,
     own_limit: u64,
@@ -51,10 +55,14 @@ enum Phase {
     Over,
 }
 
+#[derive(Clone, Copy)]
 struct Run {
     serial: Serial,
     entry: Entry,
     phase: Phase,
+    /// When its key first held its retry back.
+    held_since: Option<u64>,
+    is_postponed: bool,
 }
 
 /// Of the whole queue, or of one key.
@@ -69,11 +77,11 @@ pub struct Model {
     pub settings: Settings,
     pub paused: bool,
     pub now: Millis,
-    pub rate: Option<Rate>,
+    pub meter: Meter,
     pub events: Vec<Event>,
     is_shared: bool,
     permit: Option<u64>,
-    starts: Vec<Millis>,
+    keys: [(KeySettings, Meter); 4],
     /// In order of arrival in the queue.
     entries: Vec<Entry>,
     runs: Vec<Run>,
@@ -89,11 +97,11 @@ impl Model {
             settings: setup.settings,
             paused: false,
             now: 0.0,
-            rate: setup.rate,
+            meter: setup.meter(),
             events: vec![],
             is_shared: setup.is_shared,
             permit: None,
-            starts: vec![],
+            keys: setup.keys(),
             entries: vec![],
             runs: vec![],
             serials: 0,
@@ -112,7 +120,8 @@ impl Model {
     }
 
     /// A task is a batch of one item.
-    pub fn submit(&mut self, ticket: Ticket, Task { terms, key, timeout }: Task, items: u32, own_limit: u64) {
+    pub fn submit(&mut self, ticket: Ticket, task: Task, items: u32, own_limit: u64) {
+        let (Task { terms, key, timeout, .. }, cost) = (task, task.cost());
         if terms.deadline <= self.now {
             return self.events.push(Event::Reject(ticket, Reason::Deadline));
         }
@@ -123,6 +132,7 @@ impl Model {
             terms,
             key,
             timeout,
+            cost,
             waits_until,
             items,
             own_limit,
@@ -138,7 +148,7 @@ impl Model {
         if terms.max_wait == 0.0 {
             self.reject(ticket, Reason::QueueTimeout);
         } else if key != NO_KEY
-            && self.unclaimed().filter(same_key).count() as u64 > self.settings.per_key.unwrap().max_queue
+            && self.unclaimed().filter(same_key).count() as u64 > self.keys[key as usize].0.max_queue
         {
             self.overflow(newcomer, Reason::KeyQueueFull, same_key);
         } else if self.queued() > self.settings.max_queue {
@@ -204,15 +214,14 @@ impl Model {
             |run: &Run| if let Phase::Pausing { until, stamp } = run.phase { (until as u64, stamp) } else { (0, 0) };
         self.runs.sort_by_key(pause);
         for index in 0..self.runs.len() {
-            let (now, stamp, allowed_at) = (self.now, self.stamp(), self.retry_allowed_at());
+            let (now, stamp, is_too_late) = (self.now, self.stamp(), self.is_too_late(index));
             let run = &mut self.runs[index];
             let reason = match run.phase {
                 Phase::Over => continue,
                 _ if run.entry.terms.deadline <= now => Reason::Deadline,
                 Phase::Called { times_out_at } if times_out_at <= now => Reason::TaskTimeout,
-                Phase::Pausing { until, .. } if until <= now && allowed_at >= run.entry.terms.deadline => {
-                    run.phase = Phase::Over;
-                    self.events.push(Event::GiveUp(run.serial));
+                Phase::Pausing { until, .. } if until <= now && is_too_late => {
+                    self.give_up(index);
                     continue;
                 }
                 Phase::Pausing { until, .. } if until <= now => {
@@ -228,7 +237,7 @@ impl Model {
     }
 
     pub fn finish(&mut self, serial: Serial) {
-        let Run { entry: run, .. } = self.runs.remove(self.runs.iter().position(|run| run.serial == serial).unwrap());
+        let Run { entry: run, .. } = self.runs.remove(self.index_of(serial));
         self.observe(Some(run.key));
         if let Some(index) = self.entries.iter().position(|entry| entry.ticket == run.ticket && !entry.queued) {
             let entry = self.entries[index];
@@ -240,28 +249,16 @@ impl Model {
         self.dispatch();
     }
 
-    fn retry_allowed_at(&self) -> Millis {
-        let recent = self.recent_starts();
-        let excess = self.rate.and_then(|rate| Some((recent.len().checked_sub(rate.limit as usize)?, rate.interval)));
-        excess.map_or(self.now, |(excess, interval)| recent[excess] + interval)
-    }
-
-    pub fn retry(&mut self, serial: Serial, pause: Millis) {
-        let allowed_at = self.retry_allowed_at();
-        let (until, stamp) = (self.now + pause, self.stamp());
-        let run = self.runs.iter_mut().find(|run| run.serial == serial).unwrap();
-        if allowed_at.max(until) < run.entry.terms.deadline {
-            run.phase = Phase::Pausing { until, stamp };
-        } else {
-            run.phase = Phase::Over;
-            self.events.push(Event::GiveUp(serial));
-        }
+    pub fn called(&mut self, serial: Serial) {
+        let (key, now) = (self.runs[self.index_of(serial)].entry.key, self.now);
+        self.meters(key).for_each(|meter| meter.settle(serial, Some(now)));
     }
 
     /// The weight of the permit that would start an attempt.
     pub fn want(&self) -> Option<u64> {
-        let weight = if self.first_due().is_some() { Some(0) } else { self.next().map(|entry| entry.terms.weight) };
-        weight.filter(|weight| self.may_start_locally(*weight))
+        let retry = self.first_due().map(|index| (0, self.runs[index].entry.cost));
+        let (weight, cost) = retry.or_else(|| self.next().map(|entry| (entry.terms.weight, entry.cost)))?;
+        self.may_start_locally(weight, &cost).then_some(weight)
     }
 
     pub fn grant(&mut self, weight: u64) {
@@ -272,12 +269,9 @@ impl Model {
 
     pub fn dispatch(&mut self) {
         self.observe(None);
-        while let Some(index) = self.first_due().filter(|_| self.may_start(0)) {
-            self.runs[index].phase = self.call(self.runs[index].entry);
-            self.events.push(Event::Attempt(self.runs[index].serial));
-        }
-        while let Some(entry) = self.next().filter(|_| self.first_due().is_none() && self.may_start(1)) {
-            if !self.may_start(entry.terms.weight) {
+        self.start_retries();
+        while let Some(entry) = self.next().filter(|_| self.first_due().is_none() && self.may_start(1, NO_COST)) {
+            if !self.may_start(entry.terms.weight, &entry.cost) {
                 self.gathering = Some(entry.ticket).filter(|_| self.settings.order == Order::AdaptiveLifo);
                 break;
             }
@@ -304,8 +298,8 @@ impl Model {
         }
         self.entries.retain(|other| other.ticket != entry.ticket);
         self.events.push(Event::Start(entry.ticket));
-        let phase = self.call(entry);
-        self.runs.push(Run { serial: self.serials, entry, phase });
+        let run = self.attempt(self.serials, entry);
+        self.runs.push(run);
         self.serials += 1;
         let scopes = [Some(entry.key), None];
         for scope in scopes {
@@ -318,16 +312,20 @@ impl Model {
         scopes.into_iter().for_each(|scope| self.observe(scope));
     }
 
-    fn call(&mut self, entry: Entry) -> Phase {
+    fn attempt(&mut self, serial: Serial, entry: Entry) -> Run {
         self.permit = None;
-        self.starts.extend(self.rate.map(|_| self.now));
-        Phase::Called { times_out_at: self.now + entry.timeout }
+        self.meters(entry.key).for_each(|meter| meter.reserve(serial, &entry.cost));
+        let phase = Phase::Called { times_out_at: self.now + entry.timeout };
+        Run { serial, entry, phase, held_since: None, is_postponed: false }
     }
 
-    fn first_due(&self) -> Option<usize> {
-        let stamp =
-            |index: usize| if let Phase::Due { stamp } = self.runs[index].phase { Some((stamp, index)) } else { None };
-        (0..self.runs.len()).filter_map(stamp).min().map(|(_, index)| index)
+    /// The pool's, and then the key's.
+    fn meters(&mut self, key: KeyId) -> impl Iterator<Item = &mut Meter> {
+        std::iter::once(&mut self.meter).chain((key != NO_KEY).then_some(&mut self.keys[key as usize].1))
+    }
+
+    fn index_of(&self, serial: Serial) -> usize {
+        self.runs.iter().position(|run| run.serial == serial).unwrap()
     }
 
     /// A key looks at its backlog only when something happens to it.
@@ -339,26 +337,19 @@ impl Model {
         backlog.newest_first = backlog.since.is_some_and(|since| self.now >= since + 100.0);
     }
 
-    fn may_start(&self, weight: u64) -> bool {
-        self.may_start_locally(weight) && (!self.is_shared || self.permit.is_some_and(|permit| permit >= weight))
+    fn may_start(&self, weight: u64, cost: &Cost) -> bool {
+        self.may_start_locally(weight, cost) && (!self.is_shared || self.permit.is_some_and(|permit| permit >= weight))
     }
 
-    fn may_start_locally(&self, weight: u64) -> bool {
+    fn may_start_locally(&self, weight: u64, cost: &Cost) -> bool {
         let is_unpaused = weight <= self.claimed() || !self.paused;
         let has_slots = weight == 0 || is_unpaused && fits(weight, self.used(|_| true), self.settings.concurrency);
-        has_slots && self.starts_left() > 0
-    }
-
-    fn recent_starts(&self) -> Vec<Millis> {
-        self.starts
-            .iter()
-            .copied()
-            .filter(|start| self.rate.is_some_and(|rate| self.now - start < rate.interval))
-            .collect()
+        has_slots && self.meter.allows(self.now, cost)
     }
 
     fn starts_left(&self) -> u64 {
-        self.rate.map_or(u64::MAX, |rate| rate.limit.saturating_sub(self.recent_starts().len() as u64))
+        let starts = &self.meter.starts;
+        starts.rate.map_or(u64::MAX, |rate| rate.limit.saturating_sub(starts.used(self.now) as u64))
     }
 
     fn used(&self, beside: impl Fn(&Entry) -> bool) -> u64 {
@@ -367,24 +358,28 @@ impl Model {
 
     fn next(&self) -> Option<Entry> {
         if self.is_shared && self.paused {
-            return self.claimants().next().filter(|entry| self.fits_key(entry, false));
+            return self.claimants().next().filter(|entry| self.key_allows(entry));
         }
         let first = self.first(None, |entry| self.is_offered(entry));
-        let gathering =
-            self.waiters().find(|entry| Some(entry.ticket) == self.gathering && self.fits_key(entry, false));
+        let gathering = self.waiters().find(|entry| Some(entry.ticket) == self.gathering && self.key_allows(entry));
         gathering.filter(|heavy| first.is_none_or(|first| first.terms.priority <= heavy.terms.priority)).or(first)
     }
 
     /// First in its key, and fits under its limit.
     fn is_offered(&self, entry: &Entry) -> bool {
         let first_in_key = || self.first(Some(entry.key), |other| other.key == entry.key).unwrap();
-        entry.key == NO_KEY || (first_in_key().ticket == entry.ticket && self.fits_key(entry, false))
+        entry.key == NO_KEY || (first_in_key().ticket == entry.ticket && self.key_allows(entry))
+    }
+
+    fn key_allows(&self, entry: &Entry) -> bool {
+        let holds_retry = self.runs.iter().any(|run| run.entry.key == entry.key && run.held_since.is_some());
+        !holds_retry && self.fits_key(entry, false) && self.keys[entry.key as usize].1.allows(self.now, &entry.cost)
     }
 
     fn fits_key(&self, entry: &Entry, counts_claims: bool) -> bool {
         let claims = self.claimants().filter(|other| counts_claims && other.key == entry.key);
         let used = self.used(|other| other.key == entry.key) + claims.map(|other| other.terms.weight).sum::<u64>();
-        entry.key == NO_KEY || fits(entry.terms.weight, used, self.settings.per_key.unwrap().concurrency)
+        entry.key == NO_KEY || fits(entry.terms.weight, used, self.keys[entry.key as usize].0.concurrency)
     }
 
     fn fits_own_limit(&self, entry: &Entry) -> bool {
@@ -411,7 +406,8 @@ impl Model {
             |entry: &Entry| line.iter().find(|other| other.key == entry.key).unwrap().ticket == entry.ticket;
         let next = line.iter().find(|entry| leads_key(entry) && self.fits_key(entry, true))?;
         let has_slot = fits(next.terms.weight, self.used(|_| true) + self.claimed(), self.settings.concurrency);
-        Some(*next).filter(|_| has_slot && (self.claimants().count() as u64) < self.starts_left())
+        let is_allowed = self.meter.allows(self.now, &next.cost);
+        Some(*next).filter(|_| has_slot && is_allowed && (self.claimants().count() as u64) < self.starts_left())
     }
 
     fn set_claim(&mut self, ticket: Ticket, has_claim: bool) {
