@@ -80,7 +80,8 @@ export class Keys {
     let entry = this.#byKey.get(lookup);
     if (entry === undefined) {
       const id = this.#freeIds.pop() ?? this.#byId.length;
-      entry = { lookup, id, users: 0, spell: -1, isRemembered: hasWindows(this.policy.defaults), cooledUntil: 0 };
+      const isRemembered = this.policy.isFair || hasWindows(this.policy.defaults);
+      entry = { lookup, id, users: 0, spell: -1, isRemembered, cooledUntil: 0 };
       this.#byKey.set(lookup, (this.#byId[id] = entry));
     }
     entry.users++;

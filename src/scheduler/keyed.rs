@@ -57,6 +57,8 @@ impl Scheduler {
 
     pub(super) fn key_is_idle(&mut self, key: KeyId, spell: u32) {
         let until = self.queue.update_key(key, |key| key.limits.remembers_until()).filter(|until| *until > self.now);
+        // A caller that sends one task after another keeps its tally between them.
+        let until = until.or(self.queue.is_fair().then_some(self.now + 1.0));
         put(&mut self.idle_keys.spells, key, spell);
         self.idle_keys.timers.set(key, until.map_or(self.now, |until| until.max((until / SWEEP).ceil() * SWEEP)));
     }
@@ -64,7 +66,11 @@ impl Scheduler {
     /// The caller ignores it if it has used the key since.
     pub(super) fn forget_keys(&mut self) {
         while let Some(key) = self.idle_keys.timers.pop_due(self.now) {
-            self.queue.update_key(key, |_| ());
+            self.queue.update_key(key, |key| {
+                if key.queued == 0 && key.limits.slots.used() == 0 {
+                    key.account.clear();
+                }
+            });
             self.decide(Decision::Forget { key, spell: self.idle_keys.spells[key as usize] });
         }
     }

@@ -24,13 +24,14 @@ pub struct Account {
     tallies: Vec<(Rank, f64)>,
     /// How long its tasks keep their slots.
     pub mean_hold: Option<Millis>,
+    pub has_started: bool,
     pub standing: Option<Standing>,
 }
 
 impl Account {
     pub fn clear(&mut self) {
         self.tallies.clear();
-        self.mean_hold = None;
+        (self.mean_hold, self.has_started) = (None, false);
     }
 
     pub fn tally(&self, rank: Rank) -> f64 {

@@ -70,10 +70,6 @@ impl Keys {
         if !place.pinned {
             if let Some(fair) = &mut self.fair {
                 fair.resize(place.key, key.evictable, key.evictable + 1);
-                // The id may have been another key's.
-                if key.queued == 0 && key.limits.slots.used() == 0 {
-                    key.account.clear();
-                }
             }
             key.evictable += 1;
             self.evictable.push(&mut self.evictable_links, place.rank, ticket);
@@ -150,9 +146,10 @@ impl Keys {
     /// A task of this key starts, and uses this much of whatever is scarce.
     pub fn charge(&mut self, id: KeyId, rank: Rank, usage: f64, is_item: bool, newest_first: bool) {
         let key = &mut self.keys[id as usize];
-        self.fair
-            .iter_mut()
-            .for_each(|fair| fair.charge(&mut key.account, rank, usage, !is_item && key.queued == 0, newest_first));
+        // A batch feeds a key's next item only after this start, so only a key that is new may have no more.
+        let is_last = key.queued == 0 && !(key.account.has_started && is_item);
+        key.account.has_started = true;
+        self.fair.iter_mut().for_each(|fair| fair.charge(&mut key.account, rank, usage, is_last, newest_first));
     }
 
     #[inline]
