@@ -24,6 +24,8 @@ export function parseKeyPolicy(perKey: PoolOptions['perKey']): KeyPolicy | undef
   if (perKey === undefined) return undefined;
   checkOptions('perKey', perKey, POLICY_NAMES);
   const { fair = false, limitsFor } = perKey;
+  // A setting that went missing would otherwise turn the only bound off in silence.
+  if (Object.keys(perKey).join() === 'concurrency') checkLimit('perKey.concurrency', perKey.concurrency, 1);
   return {
     defaults: parseLimits('perKey', perKey, NO_LIMITS),
     isFair: checkBoolean('perKey.fair', fair),
