@@ -127,6 +127,17 @@ describe('limitsFor', () => {
     });
   }
 
+  test('may abort the task that it is asked about', async () => {
+    const controller = new AbortController();
+    const pool = makePool({ perKey: { limitsFor: () => controller.abort('gone') } });
+    pool.pause();
+    const task = watch(pool.run(assert.fail, { key: 'a', signal: controller.signal }));
+    await settle();
+    assertRejected(task, 'gone');
+    assertCounts(pool, 0, 0);
+    assert.equal(pool.stats().totals.cancelled, 1);
+  });
+
   test('may call back into the pool', async (t) => {
     const limitsFor = (key) => void (key === 'a' && submit(`inner ${pool.queued}`, { key: 'b', cost: { n: 1 } }));
     const { pool, starts, submit } = timedPool(t, { quotas: { n: perSecond(10) }, perKey: { limitsFor } });

@@ -115,26 +115,29 @@ export class TaskJob extends AsyncResource implements Job, TicketHolder {
 
   /** False if it is aborted already. */
   private watch(signal: AbortSignal): boolean {
-    if (!isAborted(signal)) {
-      watchSignal(signal, this);
-      return true;
-    }
-    this.answer(false, abortReason(signal));
-    count(this, this.terms.key, Outcome.Cancelled, abortReason(signal));
-    return false;
+    if (isAborted(signal)) return this.endUnsent(Outcome.Cancelled, abortReason(signal));
+    watchSignal(signal, this);
+    return true;
   }
 
-  /** False if that has failed the task. */
+  /** False if that has ended the task. */
   private takeKey(): boolean {
-    const { key, cost } = this.terms;
+    const { key, cost, signal } = this.terms;
     try {
       this.keyId = retainKey(this.driver, key, cost);
-      return true;
     } catch (error) {
-      this.answer(false, error);
-      count(this, key, Outcome.Failed, error);
-      return false;
+      return this.endUnsent(Outcome.Failed, error);
     }
+    // `limitsFor` may have aborted it, while it had no ticket to cancel.
+    if (signal === undefined || !isAborted(signal)) return true;
+    this.driver.keys?.release(this.keyId);
+    return this.endUnsent(Outcome.Cancelled, abortReason(signal));
+  }
+
+  private endUnsent(outcome: Outcome, error: unknown): false {
+    this.answer(false, error);
+    count(this, this.terms.key, outcome, error);
+    return false;
   }
 
   private turnAway({ reason, outcome, retryAfterMs, submittedAt }: Rejection): unknown {
