@@ -25,6 +25,16 @@ test('it takes a Retry-After header in seconds or as a date', async (t) => {
   assert.deepEqual(starts, ['c@1000', 'a@2000', 'b@3000']);
 });
 
+test("an idle key's cooldown does not depend on `limitsFor`", async (t) => {
+  const limitsFor = t.mock.fn(() => assert.fail('no tier'));
+  const { clock, pool, starts, submit } = timedPool(t, { perKey: { limitsFor } });
+  pool.cooldown(100, { key: 'a' });
+  limitsFor.mock.mockImplementation(() => ({ rate: { limit: 1, interval: 50 } }));
+  for (const key of 'aa') submit(key, { key });
+  await clock.advance(200);
+  assert.deepEqual(starts, ['a@100', 'a@150']);
+});
+
 describe('what was given its slot just before a cooldown is not called during it', () => {
   for (const [name, poolOptions, options, key] of [
     ['a plain task', () => ({})],

@@ -17,7 +17,7 @@ export class Cooldowns {
   /** For the whole pool, without a key. */
   begin(duration: number, key: string | undefined): void {
     const { keys, send } = this.#driver;
-    const keyId = keys?.hold(key) ?? NO_KEY;
+    const keyId = keys?.pin(key) ?? NO_KEY;
     const time = now();
     if (keyId === NO_KEY) this.#until = Math.max(this.#until, time + duration);
     else keys?.noteCooldown(keyId, time + duration);

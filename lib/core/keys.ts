@@ -47,7 +47,12 @@ export class Keys {
     return entry.id;
   }
 
-  /** For a command about the key. It keeps the limits that it had, if it is still known. */
+  /** For a cooldown, which needs none of the key's limits. */
+  pin(key: string | undefined): number {
+    return key === undefined ? NO_KEY : this.#use(lookupKey(key)).id;
+  }
+
+  /** For a charge to the key. It keeps the limits that it had, if it is still known. */
   hold(key: string | undefined): number {
     const lookup = key === undefined ? undefined : lookupKey(key);
     return lookup !== undefined && this.#byKey.has(lookup) ? this.#use(lookup).id : this.retain(key);
