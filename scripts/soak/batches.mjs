@@ -3,7 +3,7 @@ import { mapLimit, mapLimitSettled } from 'spillway';
 import { sleep } from './clocks.mjs';
 import { hit } from './coverage.mjs';
 import { Occupancy } from './meters.mjs';
-import { BATCH_KIND, itemOptions, randomKey, randomWeight, taskOptions } from './options.mjs';
+import { BATCH_KIND, itemOptions, randomCost, randomKey, randomWeight, taskOptions } from './options.mjs';
 import { checkReason, Failure } from './outcomes.mjs';
 import { Source } from './source.mjs';
 import { Submission } from './submission.mjs';
@@ -14,10 +14,10 @@ const ARRAY = ['array'];
 const FINITE = ['array', 'iterator'];
 const ANY = ['array', 'iterator', 'async'];
 
-/** Here the items that `weight` and `key` are asked about are the functions. */
+/** Here the items that `weight`, `key` and `cost` are asked about are the functions. */
 const asTasks = ({ items, mapper }) =>
   items.map((item, index) =>
-    Object.assign((context) => mapper(item, index, context), { weight: item.weight, key: item.key }),
+    Object.assign((context) => mapper(item, index, context), { weight: item.weight, key: item.key, cost: item.cost }),
   );
 
 const METHODS = {
@@ -111,6 +111,7 @@ function batchOptions(round, subject, { isPrivate, forms, take }) {
   if (random.oneIn(5)) options.weight = perItem('weight');
   if (random.oneIn(3)) options.onProgress = onProgress;
   if (!isPrivate && random.oneIn(5)) options.key = perItem('key');
+  if (!isPrivate && subject.allowances.takesCosts && random.oneIn(3)) options.cost = perItem('cost');
   if (!isPrivate) options.concurrency = random.pick([undefined, 1, 2, 6]);
   if (take === takeValues) options.onError = random.pick([undefined, 'abort', 'drain']);
   if (!isPrivate && forms !== ARRAY) options.buffer = random.pick([undefined, 1, 4]);
@@ -121,6 +122,9 @@ function batchOptions(round, subject, { isPrivate, forms, take }) {
 /** Whether an item may pass an earlier one that its key holds back. That takes more than one item in view. */
 function mayOvertake(subject, { take }, options, form) {
   if (typeof options.key !== 'function' || !subject.options.perKey) return false;
+  // So are those that have a slot, and await a permit or the end of a cooldown.
+  const { fair, rate, quotas, limitsFor } = subject.options.perKey;
+  if ((subject.shared && (fair || rate || quotas || limitsFor)) || subject.allowances.hasCooldowns) return true;
   if (take === takeStream) return options.buffer !== 1;
   return form === 'array' || options.buffer > 1;
 }
@@ -136,7 +140,13 @@ export function submitBatch(round, chosen, name) {
   submission.occupancy = new Occupancy('batch');
 
   const ofItem = (option, draw) => (typeof option === 'function' ? draw(random) : option);
-  const makeItem = () => new Work(submission, ofItem(options.weight, randomWeight), ofItem(options.key, randomKey));
+  const makeItem = () =>
+    new Work(
+      submission,
+      ofItem(options.weight, randomWeight),
+      ofItem(options.key, randomKey),
+      ofItem(options.cost, randomCost),
+    );
   const items = Array.from({ length: random.below(random.oneIn(30) ? 150 : 14) }, makeItem);
   const form = random.pick(method.forms);
   const source = new Source(submission, items, form);

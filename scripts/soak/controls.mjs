@@ -1,7 +1,7 @@
 // Everything that is done to a pool besides giving it work.
 import { sleep } from './clocks.mjs';
 import { hit } from './coverage.mjs';
-import { randomConcurrency, randomMaxQueue, randomRate } from './options.mjs';
+import { randomConcurrency, randomKey, randomMaxQueue, randomQuotas, randomRate } from './options.mjs';
 import { Abort, checkReason, OUTCOMES } from './outcomes.mjs';
 import { fail } from './verdict.mjs';
 
@@ -35,6 +35,9 @@ const CONTROLS = {
   concurrency: ({ random }, subject) => subject.setConcurrency(randomConcurrency(random)),
   maxQueue: ({ random }, subject) => subject.setMaxQueue(randomMaxQueue(random)),
   rate: ({ random }, subject) => subject.setRate(random.oneIn(3) ? randomRate(random) : undefined),
+  quotas: ({ random }, subject) => subject.setQuotas(randomQuotas(random)),
+  cooldown: ({ random }, subject) =>
+    subject.coolDown(random.below(8), subject.options.perKey && random.oneIn(2) ? randomKey(random) : undefined),
 };
 
 const SHARED_CONTROLS = {
@@ -50,6 +53,8 @@ const SHARED_CONTROLS = {
 function choose({ random }, subject) {
   if (random.oneIn(2)) return 'abort';
   if (!subject.isLasting && random.oneIn(60)) return 'close';
+  if (subject.allowances.hasCooldowns && random.oneIn(3)) return 'cooldown';
+  if (subject.hasLiveLimits && subject.options.quotas && random.oneIn(8)) return 'quotas';
   if (subject.hasLiveLimits && random.oneIn(4)) return random.pick(['concurrency', 'maxQueue', 'rate']);
   return random.oneIn(10) ? random.pick(['clear', 'stats']) : random.pick(['pause', 'ready', 'ready', 'idle']);
 }

@@ -4,17 +4,19 @@ import { fail } from './verdict.mjs';
 const EXPECTED = {
   call: 'run offer acquire wrap map mapSettled all allSettled stream mapLimit mapLimitSettled burst',
   option:
-    'priority maxWait timeout deadline signal retry weight key kind concurrency onProgress onError ordered buffer',
-  pool: 'reject drop-lowest drop-oldest fifo adaptive-lifo abortGrace rate perKey retryBudget adaptive shared',
+    'priority maxWait timeout deadline signal retry weight key cost kind concurrency onProgress onError ordered buffer',
+  pool: 'reject drop-lowest drop-oldest fifo adaptive-lifo abortGrace rate quotas perKey fair limitsFor retryBudget adaptive shared',
   shared: 'processLimit redisLimit rate update stats close',
   source: 'array iterator async failing left',
-  control: 'abort pause resume ready idle clear close stats concurrency maxQueue rate',
-  'control from a callback': 'abort pause ready idle clear close stats concurrency maxQueue rate',
-  'call from': 'task abort when after isOverload weight key onProgress source settled retry concurrency',
+  control: 'abort pause resume ready idle clear close stats concurrency maxQueue rate quotas cooldown',
+  'control from a callback': 'abort pause ready idle clear close stats concurrency maxQueue rate quotas cooldown',
+  charge: 'inCall atEnd late',
+  'call from': 'task abort when after isOverload weight key cost limitsFor onProgress source settled retry concurrency',
   outcome: 'fulfilled failed timedOut refused evicted expired cancelled',
   error: 'QUEUE_FULL KEY_QUEUE_FULL EVICTED QUEUE_TIMEOUT CLEARED POOL_CLOSED TASK_TIMEOUT DEADLINE_EXCEEDED',
-  'limit reached': 'pool key batch shared rate sharedRate retryBudget queue keyQueue buffer',
-  seen: 'attempt retry abandoned adaptation otherKind listenerThrew everySlotBusy',
+  'limit reached':
+    'pool key batch shared rate sharedRate quota keyRate keyQuota cooldown retryBudget queue keyQueue buffer',
+  seen: 'attempt retry abandoned adaptation otherKind listenerThrew everySlotBusy poolCooldown keyCooldown',
 };
 
 const counts = new Map(

@@ -64,6 +64,30 @@ export class RateLog {
   }
 }
 
+/** The latest starts under one quota, each with the least that it has been said to cost. */
+export class QuotaLog {
+  #name;
+  #quota;
+  #rate;
+  #starts = [];
+
+  constructor(name, quota, rate) {
+    this.#name = name;
+    this.#quota = quota;
+    this.#rate = rate;
+  }
+
+  start(call, now) {
+    const { limit, interval } = this.#rate;
+    this.#starts = [...this.#starts, call].filter(({ notBefore }) => now - notBefore < interval - ROUNDING);
+    const amounts = this.#starts.map(({ leastCost }) => leastCost[this.#quota] ?? 1).filter((amount) => amount > 0);
+    const used = amounts.reduce((sum, amount) => sum + amount, 0);
+    // Any cost may start alone.
+    if (used > limit && amounts.length > 1) fail(`a task started above the ${this.#name}`, { limit, amounts });
+    if (used === limit) hit('limit reached', this.#name);
+  }
+}
+
 /** The values that a limit has had. A task may have got its slot under any since it was submitted. */
 export class History {
   #values;

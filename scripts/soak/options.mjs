@@ -16,6 +16,20 @@ export const randomWeight = (random) => random.pick([1, 1, 1, 2, 3, HEAVIEST]);
 export const randomKey = (random) =>
   random.oneIn(4) ? `rare ${random.below(1e9)}` : random.pick(['a', 'a', 'b', 'c']);
 
+export const randomCost = (random) => ({ tokens: random.pick([0, 0.5, 1, 3, 3, 10, 25, 500]) });
+export const randomQuotas = (random) => ({
+  tokens: { limit: 20 + random.below(200), interval: 2 + random.below(10) },
+  requests: sometimes(random, 2, () => randomRate(random)),
+});
+
+export const keyLimits = (random) => ({
+  concurrency: random.pick([1, 2, 3, 4, Infinity]),
+  maxQueue: random.pick([0, 2, undefined, undefined]),
+  rate: sometimes(random, 3, () => ({ ...randomRate(random), limit: 1 + random.below(6) })),
+  quotas: sometimes(random, 3, () => randomQuotas(random)),
+  share: sometimes(random, 2, () => random.pick([0.5, 3])),
+});
+
 export function poolOptions(random) {
   const adaptive = sometimes(random, 5, () => ({ min: 1, max: 40 }));
   return {
@@ -29,10 +43,8 @@ export function poolOptions(random) {
     timeout: sometimes(random, 8, () => 1 + random.below(20)),
     retry: sometimes(random, 8, () => ({ retries: 2, delay: 1 })),
     rate: sometimes(random, 4, () => randomRate(random)),
-    perKey: sometimes(random, 3, () => ({
-      concurrency: 1 + random.below(4),
-      maxQueue: random.pick([0, 2, undefined]),
-    })),
+    quotas: sometimes(random, 4, () => randomQuotas(random)),
+    perKey: sometimes(random, 2, () => ({ ...keyLimits(random), fair: random.oneIn(2) })),
     retryBudget: sometimes(random, 4, () => ({ ratio: random.pick([0, 0.002, 0.2]), minPerSecond: random.below(2) })),
     adaptive,
   };
@@ -57,7 +69,25 @@ export function taskOptions(round, subject) {
   options.maxWait = sometimes(random, 6, () => random.below(12));
   options.key = sometimes(random, 2, () => randomKey(random));
   options.kind = sometimes(random, 3, () => `kind ${random.below(subject.takesManyKinds ? MANY_KINDS : 2)}`);
+  if (subject.allowances.takesCosts) options.cost = sometimes(random, 2, () => randomCost(random));
+  if (options.retry && subject.allowances.hasCooldowns && random.oneIn(2)) addCooldown(options.retry, round, subject);
   return options;
+}
+
+function addCooldown(retry, round, subject) {
+  const { random } = round;
+  retry.cooldown = subject.options.perKey && random.oneIn(2) ? 'key' : 'pool';
+  retry.after = (error) => {
+    round.reenter('after', subject);
+    const pause = random.pick([undefined, 0, 2, retry.maxDelay + 1]);
+    // Only a task's own failure tells its key.
+    const key = retry.cooldown === 'key' ? error.key : undefined;
+    if (pause !== undefined && (retry.cooldown === 'pool' || key !== undefined)) {
+      hit('seen', `${retry.cooldown}Cooldown`);
+      subject.allowances.noteCooldown(round.clock.now() + pause, key);
+    }
+    return pause;
+  };
 }
 
 function retryOptions(round, subject) {

@@ -6,7 +6,11 @@ import { fail } from './verdict.mjs';
 export const OUTCOMES = ['fulfilled', 'failed', 'timedOut', 'refused', 'evicted', 'expired', 'cancelled'];
 
 /** What tasks, hooks and sources throw. It is no Error, because a stack costs more than a task. */
-export class Failure {}
+export class Failure {
+  constructor(key) {
+    if (key !== undefined) this.key = key;
+  }
+}
 /** The reason of every abort. */
 export class Abort {}
 

@@ -66,6 +66,7 @@ export class Stage {
     // Whatever the seed, each table that could leak is in some pool that lasts.
     const features = [
       { perKey: { concurrency: 2 } },
+      { perKey: { concurrency: Infinity, rate, fair: true }, quotas: { tokens: { limit: 200, interval: 5 } } },
       { adaptive: { min: 1, max: 40 }, concurrency: 8 },
       { retryBudget: { ratio: 0.2, minPerSecond: 1 }, rate },
       { adaptive: undefined, concurrency: Infinity },

@@ -1,4 +1,5 @@
 import { Pool } from 'spillway';
+import { Allowances } from './allowances.mjs';
 import { hit } from './coverage.mjs';
 import { Ledger } from './ledger.mjs';
 import { History, Occupancy, RateLog } from './meters.mjs';
@@ -28,6 +29,8 @@ export class Subject {
     const { random } = round;
     const options = { ...poolOptions(random), ...overrides, name: `pool ${poolsMade++}`, shared: shared?.handle };
     if (options.adaptive && random.oneIn(2)) options.adaptive.isOverload = () => this.#isOverload();
+    this.allowances = new Allowances(random, options);
+    if (this.allowances.overrides) options.perKey = { ...options.perKey, limitsFor: (key) => this.#limitsFor(key) };
     this.options = options;
     this.pool = new Pool(options);
     this.shared = shared;
@@ -51,12 +54,15 @@ export class Subject {
     this.#restPosition = 0;
     this.longestQueue = pool.maxQueue;
     this.byKey = new Map();
+    this.allowances.forgetKeys();
     /** How many open submissions its callers put up with. */
     this.appetite = round.random.pick([4, 20, 60, 150]);
     hit('pool', options.overflow);
     hit('pool', options.order);
     if (options.abortGrace < Infinity) hit('pool', 'abortGrace');
-    for (const name of ['rate', 'perKey', 'retryBudget', 'adaptive', 'shared']) if (options[name]) hit('pool', name);
+    for (const name of ['rate', 'quotas', 'perKey', 'retryBudget', 'adaptive', 'shared'])
+      if (options[name]) hit('pool', name);
+    for (const name of ['fair', 'limitsFor']) if (options.perKey?.[name]) hit('pool', name);
   }
 
   get isClosed() {
@@ -89,6 +95,17 @@ export class Subject {
     this.pool.rate = rate;
   }
 
+  /** Only for a pool that was made with some, since its callers name them. */
+  setQuotas(quotas) {
+    this.allowances.setQuotas(quotas);
+    this.pool.quotas = quotas;
+  }
+
+  coolDown(duration, key) {
+    this.allowances.noteCooldown(this.round.clock.now() + duration, key);
+    this.pool.cooldown(duration, { key });
+  }
+
   /** Checks the limits on weight, and returns the occupancies that the call has entered. */
   enter(call, { key, attempts: attempt }) {
     const { perKey } = this.options;
@@ -97,8 +114,8 @@ export class Subject {
       occupancy.enter(call, limit);
       entered.push(occupancy);
     };
-    // A retry keeps its slot.
-    const mayHaveHadSlot = attempt > 1;
+    // A retry keeps its slot, and so does a task that a cooldown caught just before its call.
+    const mayHaveHadSlot = attempt > 1 || this.allowances.hasCooldowns;
     const since = Math.max(call.submission.limitPosition, mayHaveHadSlot ? 0 : this.#restPosition);
     enter(this.#occupancy, this.limits.highestSince(since));
     if (attempt === 1) this.#firstAttempts++;
@@ -106,8 +123,9 @@ export class Subject {
     if (this.shared) enter(this.shared.occupancy, this.shared.concurrency);
     if (perKey && key !== undefined) {
       if (!this.byKey.has(key)) this.byKey.set(key, new Occupancy('key'));
-      enter(this.byKey.get(key), perKey.concurrency);
+      enter(this.byKey.get(key), this.allowances.limitsOf(key).concurrency);
     }
+    this.allowances.countStart(call, key, this.round.clock.now());
     return entered;
   }
 
@@ -145,6 +163,7 @@ export class Subject {
   /** For a pool in which nothing but its own slots can hold a task back. */
   #checkNoSlotIsIdle() {
     const { pool } = this;
+    if (pool.quotas || this.allowances.hasCooldowns) return;
     if (this.shared || this.options.perKey || pool.rate || pool.paused || pool.queued === 0) return;
     const weightOf = ({ options }) => (typeof options?.weight === 'function' ? HEAVIEST : (options?.weight ?? 1));
     const heaviest = Math.max(1, ...[...this.open].map(weightOf), ...this.#occupancy.weights);
@@ -161,14 +180,17 @@ export class Subject {
       if (length > most) fail(`the ${name} is longer than its bound`, { length, most, options: this.options });
       if (length === most && most > 0) hit('limit reached', name);
     };
-    // A task that awaits a shared permit has a slot.
-    const slots = this.shared ? this.limits.highestSince(0) : 0;
+    // A task that awaits a shared permit has a slot, and so has one that a cooldown caught just before its call.
+    const mayWaitInSlot = this.shared || this.allowances.hasCooldowns;
+    const slots = mayWaitInSlot ? this.limits.highestSince(0) : 0;
     check('queue', waiters.length, this.longestQueue + slots);
-    const { concurrency, maxQueue } = this.options.perKey ?? {};
-    if (maxQueue === undefined) return;
+    if (!this.options.perKey) return;
     const lengths = new Map();
     for (const { key } of waiters) if (key !== undefined) lengths.set(key, (lengths.get(key) ?? 0) + 1);
-    for (const length of lengths.values()) check('keyQueue', length, maxQueue + (this.shared ? concurrency : 0));
+    for (const [key, length] of lengths) {
+      const { concurrency, maxQueue = Infinity } = this.allowances.limitsOf(key);
+      check('keyQueue', length, maxQueue + Math.min(slots, concurrency));
+    }
   }
 
   #listen() {
@@ -196,6 +218,12 @@ export class Subject {
       this.limits.add(to);
     }
     this.round.reenter('concurrency', this);
+  }
+
+  #limitsFor(key) {
+    this.round.reenter('limitsFor', this);
+    if (this.round.random.oneIn(50)) throw new Failure();
+    return this.allowances.overrides[key];
   }
 
   #isOverload() {

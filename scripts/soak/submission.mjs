@@ -21,6 +21,7 @@ export class Submission {
     this.cameAfterClose = subject?.isClosed;
     this.limitPosition = subject?.limits.position;
     this.rateLog = subject?.rateLog;
+    this.quotaLogs = subject?.allowances.quotaLogs;
     this.retries = (options?.retry ?? subject?.options.retry)?.retries ?? 0;
     noteOptions(options);
   }

@@ -24,9 +24,10 @@ const METHODS = {
 
 function follow(work, submit) {
   const { submission } = work;
-  const { round, subject, cameAfterClose } = submission;
+  const { round, subject } = submission;
   let outcome;
-  const outcomeOfError = (reason) => outcomeOf(reason, { wasCalled: work.attempts > 0, cameAfterClose });
+  const outcomeOfError = (reason) =>
+    outcomeOf(reason, { wasCalled: work.attempts > 0, cameAfterClose: submission.cameAfterClose });
   submission.work = work;
   round.tasks++;
   subject.ledger.offered++;
@@ -38,11 +39,13 @@ function follow(work, submit) {
       ),
     () => subject.ledger.addTask(submission, outcome, work.attempts),
   );
+  // `limitsFor` may have closed the pool on the task's way in.
+  if (subject.allowances.overrides) submission.cameAfterClose = subject.isClosed;
 }
 
 export function submitTask(round, subject, method, options = randomOptions(round, subject), manner) {
   hit('call', method);
-  const work = new Work(new Submission(round, subject, options), options?.weight, options?.key);
+  const work = new Work(new Submission(round, subject, options), options?.weight, options?.key, options?.cost);
   work.manner = manner;
   const task = (context) => work.attempt(context);
   follow(work, () => METHODS[method](subject.pool, task, options).then((value) => work.checkValue(value)));
@@ -66,7 +69,7 @@ export function acquirePermit(round, subject) {
   hit('call', 'acquire');
   const options = { ...taskOptions(round, subject), retry: undefined };
   const submission = new Submission(round, subject, options);
-  const work = new Work(submission, options.weight, options.key);
+  const work = new Work(submission, options.weight, options.key, options.cost);
   // `isOverload` could abort it inside `release`, and its holder would not know.
   const mayFail = !(options.signal && subject.options.adaptive);
   follow(work, async () => {
@@ -75,8 +78,8 @@ export function acquirePermit(round, subject) {
     const call = new Call(work, permit, submission.submittedAt);
     if (random.oneIn(2)) await sleep(random.below(6));
     const error = mayFail && random.oneIn(8) ? new Failure() : undefined;
-    const reason = permit.signal.reason ?? error;
     call.end();
+    const reason = permit.signal.reason ?? error;
     permit.release(error);
     if (random.oneIn(4)) permit[Symbol.dispose]();
     if (reason) throw reason;

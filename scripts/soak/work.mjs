@@ -2,6 +2,7 @@
 import { sleep } from './clocks.mjs';
 import { hit } from './coverage.mjs';
 import { ROUNDING } from './meters.mjs';
+import { randomCost } from './options.mjs';
 import { Failure } from './outcomes.mjs';
 import { submitter } from './submission.mjs';
 import { fail } from './verdict.mjs';
@@ -13,6 +14,7 @@ export class Call {
   constructor(work, context, notBefore) {
     this.submission = work.submission;
     this.weight = work.weight;
+    this.leastCost = { ...work.cost };
     this.context = context;
     this.notBefore = notBefore;
     const { round, subject, occupancy, limit } = this.submission;
@@ -32,7 +34,29 @@ export class Call {
     return round.clock.now() - this.notBefore >= grace - ROUNDING && this.context.signal.aborted;
   }
 
+  /** An excess is not checked, since a start may have been decided before it. */
+  mayCharge(when) {
+    const { round, subject } = this.submission;
+    if (!subject?.allowances.takesCosts || !this.context.charge || !round.random.oneIn(5)) return;
+    const cost = randomCost(round.random);
+    hit('charge', when);
+    this.leastCost.tokens = Math.min(this.leastCost.tokens ?? 1, cost.tokens);
+    try {
+      this.context.charge(cost);
+    } catch (error) {
+      // It asks `limitsFor` about a key that has been forgotten.
+      if (!(error instanceof Failure)) fail('a charge threw', error);
+    }
+  }
+
   end() {
+    this.mayCharge('atEnd');
+    const { round } = this.submission;
+    if (round.random.oneIn(20))
+      round.await(
+        'a late charge',
+        sleep(round.random.below(12)).then(() => this.mayCharge('late')),
+      );
     this.hasEnded = true;
     for (const occupancy of this.occupancies) occupancy.leave(this);
     this.submission.round.callsInFlight--;
@@ -81,10 +105,11 @@ export class Work {
   manner;
   #latestCall;
 
-  constructor(submission, weight = 1, key) {
+  constructor(submission, weight = 1, key, cost) {
     this.submission = submission;
     this.weight = weight;
     this.key = key;
+    this.cost = cost;
     this.value = submission.round.values++;
   }
 
@@ -93,12 +118,14 @@ export class Work {
     const notBefore = round.clock.latest;
     this.#checkIsWanted(context.attempt);
     hit('seen', 'attempt');
+    subject?.allowances.checkNotCooling(this.key, round.clock.now());
     subject?.countStart(this.submission, context.attempt, notBefore);
     const call = (this.#latestCall = new Call(this, context, notBefore));
+    call.mayCharge('inCall');
     round.reenter('task', subject);
     const finish = () => {
       call.end();
-      if (round.random.oneIn(8)) throw new Failure();
+      if (round.random.oneIn(8)) throw new Failure(this.key);
       this.hasReturned = true;
       return this.value;
     };
