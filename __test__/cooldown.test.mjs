@@ -123,3 +123,12 @@ test('bad cooldowns are refused by name', () => {
   assert.throws(() => makePool({ retry: { retries: 1, after, cooldown: true } }), /`retry.cooldown`/);
   assert.throws(() => makePool({ retry: { retries: 1, cooldown: 'pool' } }), /`retry.after`/);
 });
+
+test('the retry that began a cooldown goes before the waiters when it ends', async (t) => {
+  const { clock, starts, submit } = timedPool(t);
+  submit('retried', { retry: { retries: 1, after: () => 100, cooldown: 'pool' } }, failOnce);
+  await settle();
+  submit('waiter');
+  await clock.advance(200);
+  assert.deepEqual(starts, ['retried@0', 'retried@100', 'waiter@100']);
+});
