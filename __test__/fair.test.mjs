@@ -100,3 +100,20 @@ for (const overflow of ['reject', 'drop-lowest', 'drop-oldest']) {
     });
   });
 }
+
+test('a key that sends one long task at a time gets no more than its share', async (t) => {
+  const { clock, pool } = timedPool(t, { concurrency: 1, perKey: { fair: true } });
+  const used = { slow: 0, flood: 0 };
+  const submit = (key, lasts) => pool.run(() => ((used[key] += lasts), clock.sleep(lasts)), { key });
+  range(2000).forEach(() => watch(submit('flood', 1)));
+  watch(
+    (async () => {
+      for (;;) await submit('slow', 20);
+    })(),
+  );
+  await clock.advance(1000);
+  const share = used.slow / (used.slow + used.flood);
+  watch(pool.close({ grace: 0 }));
+  await clock.advance(100);
+  assert.ok(share > 0.45 && share < 0.55, String(share));
+});

@@ -285,14 +285,15 @@ export class Run {
       [wantsRetry, error, outcome] = [false, hookError, Outcome.Failed];
     }
     const isShared = retry?.cooldown === 'pool' || (retry?.cooldown === 'key' && key !== undefined);
+    // The cooldown and the pause count from one reading of the clock, so that they end together.
     if (isShared && pause !== undefined && pause < Infinity)
       this.#driver.coolDown(pause, retry.cooldown === 'key' ? key : undefined);
+    else if (wantsRetry) this.#driver.send.clock(now());
     // A hook may have aborted the task.
     if (this.#job !== job) return;
     if (retry === undefined || !wantsRetry) return this.#end(job, outcome, error);
     this.#lastError = error;
     this.#lastOutcome = outcome;
-    this.#driver.send.clock(now());
     this.#driver.send.retry(this.id, this.attempts, retry, pause);
   }
 

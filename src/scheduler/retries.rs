@@ -24,7 +24,12 @@ impl Scheduler {
             .filter(|pause| allowed_at.max(self.now + pause) < deadline)
             .filter(|_| self.ledger.budget.as_mut().is_none_or(|budget| budget.spend(self.now)));
         let Some(pause) = pause else { return self.give_up(id) };
-        self.runs.enter(id, Phase::Pausing { until: self.now + pause });
+        // A pause that began a cooldown ends with it. Were it left to its timer, the waiters would start first.
+        let Run { load, is_overrunning, .. } = *self.runs.get(id);
+        let cooldowns = [Some(&self.limits.cooldown), self.queue.find_key(load.key).map(|key| &key.limits.cooldown)];
+        let until = self.now + pause;
+        let is_covered = after.is_some() && cooldowns.into_iter().flatten().any(|cooldown| cooldown.lasts_until(until));
+        self.runs.enter(id, if is_covered && !is_overrunning { Phase::Due } else { Phase::Pausing { until } });
         self.decide(Decision::Backoff { run: id, pause });
     }
 

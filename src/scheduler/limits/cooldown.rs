@@ -9,6 +9,10 @@ pub struct Cooldown {
 }
 
 impl Cooldown {
+    pub fn lasts_until(&self, time: Millis) -> bool {
+        self.until.is_some_and(|until| until >= time)
+    }
+
     pub fn extend(&mut self, until: Millis) {
         self.until = Some(self.until.map_or(until, |current| current.max(until)));
     }
