@@ -11,6 +11,8 @@ type PoolErrorCode =
   | 'CLEARED'
   | 'POOL_CLOSED'
   | 'LEASE_LOST'
+  | 'CIRCUIT_OPEN'
+  | 'OVERLOADED'
   | 'KEY_QUEUE_FULL'
   | 'TASK_TIMEOUT'
   | 'DEADLINE_EXCEEDED';
@@ -24,7 +26,7 @@ declare class PoolError extends Error {
   readonly pool: string;
   /** False when the task was never called, so that sending it again is safe. */
   readonly started: boolean;
-  /** When there should be room, from the backlog and the pace. Set for a full queue, EVICTED and QUEUE_TIMEOUT. */
+  /** When there should be room. Set for a full queue, EVICTED, QUEUE_TIMEOUT, CIRCUIT_OPEN and OVERLOADED. */
   readonly retryAfterMs: number | undefined;
   /** 429 for KEY_QUEUE_FULL, 504 for TASK_TIMEOUT and DEADLINE_EXCEEDED, otherwise 503. */
   statusCode: number;
@@ -122,7 +124,7 @@ interface TaskOptions {
   /** Its label in statistics. Default 'default'. Past 100 distinct kinds, new ones count as 'other'. */
   kind?: string | undefined;
 }
-/** Attempts and the pauses between them all happen inside one slot. The last error is passed on as it is. */
+/** For idempotent work only: an attempt that failed may have had its effect. The last error is passed on as it is. */
 interface RetryOptions {
   retries: number;
   /** The pause before retry n is `min(maxDelay, delay * factor ** (n - 1))`. Default 100. */
@@ -145,6 +147,11 @@ interface RetryOptions {
   after?: ((error: unknown) => number | string | null | undefined) | undefined;
   /** Who else waits out a pause that `after` gives, even one that ends this task's retries. Default: nobody. */
   cooldown?: 'key' | 'pool' | undefined;
+  /**
+   * False: the slot is free during the pause. The retry then goes first in its priority, and is never refused or evicted.
+   * Default true.
+   */
+  holdSlot?: boolean | undefined;
 }
 /**
  * A batch is admitted once, as one waiter, however long its source is. `maxQueue`, `overflow` and
@@ -199,15 +206,21 @@ interface PoolOptions extends Pick<TaskOptions, 'maxWait' | 'timeout' | 'retry'>
   /** In errors, events and metrics. Default 'pool'. */
   name?: string | undefined;
   /**
+   * How long callers wait for an answer. Each task, each batch and each wait for a permit gets a deadline this far off,
+   * unless its own is sooner; a stream does not, nor does a permit once it is held. With it, `overflow` defaults to
+   * 'drop-oldest' and `order` to 'adaptive-lifo'. Above 0. Default Infinity.
+   */
+  totalTimeout?: number | undefined;
+  /**
    * What a full queue does with a newcomer. A waiter never makes room for a lower priority.
-   * 'reject' (default): the newcomer gets QUEUE_FULL.
+   * 'reject' (default, without `totalTimeout`): the newcomer gets QUEUE_FULL.
    * 'drop-lowest': the newest waiter of the lowest priority gets EVICTED, if the newcomer outranks it.
    * 'drop-oldest': the oldest waiter of the lowest priority gets EVICTED, unless it outranks the newcomer.
    */
   overflow?: 'reject' | 'drop-lowest' | 'drop-oldest' | undefined;
   /**
    * 'adaptive-lifo': within a priority, newest first once the queue has not been empty for 100 ms, and until it is.
-   * Default 'fifo'.
+   * Default 'fifo', or 'adaptive-lifo' with `totalTimeout`.
    */
   order?: 'fifo' | 'adaptive-lifo' | undefined;
   /**
@@ -234,6 +247,35 @@ interface PoolOptions extends Pick<TaskOptions, 'maxWait' | 'timeout' | 'retry'>
   shared?: SharedLimit | undefined;
   /** Moves `concurrency` by itself, from measured latency and failures. `concurrency` is where it begins. */
   adaptive?: AdaptiveOptions | undefined;
+  /** Stops calling a dependency that keeps failing, and tries it again now and then. `{}` has the defaults. */
+  breaker?: BreakerOptions | undefined;
+  /**
+   * A task submitted from within a running task of this pool, by async context, may use a free slot or borrow its
+   * parent's, one at a time, with the parent's key and shared permit. A full queue and `close` do not refuse it. Rates
+   * and quotas still apply. If the parent ends first, the slot stays taken until the borrower ends. For parents that await
+   * their children: one that works beside its child shares a slot with it. Default false.
+   */
+  reentrant?: boolean | undefined;
+  /**
+   * When the event loop has not caught up for this long, there is a backlog that the queue cannot see. Until it has
+   * cleared, newcomers get OVERLOADED, the lowest priorities first. Above 0. Default Infinity.
+   */
+  maxEventLoopBusy?: number | undefined;
+}
+interface BreakerOptions {
+  /** The share of recent attempts that must fail. Above 0, up to 1. Default 0.5. */
+  failureRatio?: number | undefined;
+  /** After this long one attempt is let through, and decides. Default 5 000. */
+  openFor?: number | undefined;
+  /** With 'key', tasks without a key pass no breaker. Default 'pool'. */
+  per?: 'pool' | 'key' | undefined;
+  /** 'refuse' (default): waiters and newcomers get CIRCUIT_OPEN, and no retry is made. 'wait': they stay in the queue. */
+  whenOpen?: 'refuse' | 'wait' | undefined;
+  /**
+   * Judges thrown values; false counts as a success. Default: all fail but another pool's refusal, which is ignored.
+   * Running out of time always fails; an abort never does.
+   */
+  isFailure?: ((error: unknown) => boolean) | undefined;
 }
 interface KeyLimits {
   /** Default Infinity. */
@@ -325,7 +367,7 @@ declare function runTasksWithLimitSettled<const T extends readonly Task<unknown>
 ): Promise<SettledResults<T>>;
 
 /**
- * How a task ended. refused: turned away on arrival. expired: `maxWait` or `deadline` passed before it
+ * How a task ended. refused: turned away on arrival, or by the breaker. expired: `maxWait` or `deadline` passed before it
  * started. timedOut: `timeout` or `deadline` passed after. cancelled: by a signal, its batch, `clear` or `close`.
  * More may be added.
  */
@@ -409,6 +451,14 @@ interface PoolEvents {
       reason: string;
     },
   ];
+  /** It is 'half-open' from when a probe is let through. `key` is set for a breaker with `per: 'key'`. */
+  breaker: [
+    event: {
+      pool: string;
+      key: string | undefined;
+      state: 'open' | 'half-open' | 'closed';
+    },
+  ];
 }
 
 /**
@@ -469,7 +519,7 @@ declare class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
   /** Takes effect at once, and remembers what was used under the same name. */
   get quotas(): Quotas | undefined;
   set quotas(value: Quotas | undefined);
-  /** Tasks that hold a slot, counting what was submitted earlier in the same tick. */
+  /** Tasks that hold a slot of their own, counting what was submitted earlier in the same tick. */
   get running(): number;
   /** Waiters, counting what was submitted earlier in the same tick. */
   get queued(): number;
@@ -580,6 +630,7 @@ export type {
   AdviceOptions,
   Alone,
   BatchOptions,
+  BreakerOptions,
   Cost,
   KeyLimits,
   KindStats,

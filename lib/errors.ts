@@ -9,6 +9,8 @@ export type PoolErrorCode =
   | 'CLEARED'
   | 'POOL_CLOSED'
   | 'LEASE_LOST'
+  | 'CIRCUIT_OPEN'
+  | 'OVERLOADED'
   | 'KEY_QUEUE_FULL'
   | 'TASK_TIMEOUT'
   | 'DEADLINE_EXCEEDED';
@@ -20,6 +22,8 @@ const MEANINGS: Record<PoolErrorCode, { status: number; message: string }> = {
   CLEARED: { status: 503, message: 'The queue was cleared' },
   POOL_CLOSED: { status: 503, message: 'The pool is closed' },
   LEASE_LOST: { status: 503, message: 'The lease on the shared slot ran out' },
+  CIRCUIT_OPEN: { status: 503, message: 'The circuit breaker is open' },
+  OVERLOADED: { status: 503, message: 'The event loop is overloaded' },
   KEY_QUEUE_FULL: { status: 429, message: 'The queue for this key is full' },
   TASK_TIMEOUT: { status: 504, message: 'The task ran past its timeout' },
   DEADLINE_EXCEEDED: { status: 504, message: 'The deadline has passed' },
@@ -35,7 +39,7 @@ export class PoolError extends Error {
   declare readonly pool: string;
   /** False when the task was never called, so that sending it again is safe. */
   declare readonly started: boolean;
-  /** When there should be room, from the backlog and the pace. Set for a full queue, EVICTED and QUEUE_TIMEOUT. */
+  /** When there should be room. Set for a full queue, EVICTED, QUEUE_TIMEOUT, CIRCUIT_OPEN and OVERLOADED. */
   declare readonly retryAfterMs: number | undefined;
   /** 429 for KEY_QUEUE_FULL, 504 for TASK_TIMEOUT and DEADLINE_EXCEEDED, otherwise 503. */
   declare statusCode: number;
@@ -70,10 +74,24 @@ const CODES: Partial<Record<Reason, PoolErrorCode>> = {
   [Reason.Deadline]: 'DEADLINE_EXCEEDED',
   [Reason.KeyQueueFull]: 'KEY_QUEUE_FULL',
   [Reason.LeaseLost]: 'LEASE_LOST',
+  [Reason.CircuitOpen]: 'CIRCUIT_OPEN',
+  [Reason.Overloaded]: 'OVERLOADED',
 };
 
 /** The refusals that a later try may get past. */
-const PASSING = new Set([Reason.QueueFull, Reason.KeyQueueFull, Reason.Evicted, Reason.QueueTimeout]);
+const PASSING = new Set([
+  Reason.QueueFull,
+  Reason.KeyQueueFull,
+  Reason.Evicted,
+  Reason.QueueTimeout,
+  Reason.CircuitOpen,
+  Reason.Overloaded,
+]);
+
+/** @internal Whether some pool turned a task away without calling it. */
+export function isRefusal(error: unknown): boolean {
+  return error instanceof PoolError && !error.started && error.code !== 'TASK_TIMEOUT';
+}
 
 /** @internal For any reason but `Cancelled`, whose error is the signal's. */
 export function errorOf(reason: Reason, pool: string, started: boolean, retryAfterMs: number | undefined): PoolError {

@@ -1,9 +1,10 @@
-// The `spillway/http` entry. It uses only Pool's public API.
+// The `spillway/http` entry. It loads nothing of the core.
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Http2ServerRequest, Http2ServerResponse } from 'node:http2';
 import { types } from 'node:util';
 import type { Permit, Pool, PoolError, TaskOptions } from 'spillway';
 import { type Response, whenClosed } from './http/closing.js';
+import { type Lender, WITHIN } from './internal.js';
 import { checkHook, checkOptions, describe, wrongType } from './options/check.js';
 
 const REQUEST_OPTIONS = new Set(['priority', 'maxWait', 'deadline', 'weight', 'key', 'kind']);
@@ -26,7 +27,8 @@ export function clientSignal(response: ServerResponse | Http2ServerResponse): Ab
 /**
  * Middleware for node:http, Express or a Fastify hook: a request holds a slot from `next()` until its response
  * closes. A refused one is answered here, with the error's status and headers; one whose client left is dropped.
- * The pool's `retry` and `timeout` do not apply. A throwing `options` goes to `next`.
+ * The pool's `retry` and `timeout` do not apply. A throwing `options` goes to `next`. In a `reentrant` pool, the calls
+ * that a request makes are its children.
  */
 export function limitRequests<Req extends IncomingMessage | Http2ServerRequest>(
   pool: Pool,
@@ -55,8 +57,10 @@ export function limitRequests<Req extends IncomingMessage | Http2ServerRequest>(
     pool.acquire({ ...chosen, timeout: Infinity, signal: unwanted.signal }).then(
       (granted) => {
         permit = granted;
+        const within = (granted as Lender)[WITHIN];
         if (unwanted.signal.aborted || response.writableEnded) permit.release();
-        else next();
+        else if (within === undefined) next();
+        else within(next);
       },
       (error: unknown) => {
         if (unwanted.signal.aborted || response.writableEnded) return;

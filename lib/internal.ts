@@ -3,6 +3,12 @@ import type { KindStats } from './observe/types.js';
 
 export const CALL: unique symbol = Symbol.for('spillway.call');
 export const METRICS: unique symbol = Symbol.for('spillway.metrics');
+export const WITHIN: unique symbol = Symbol.for('spillway.within');
+
+/** A permit of a reentrant pool can be the parent of the calls that `work` makes. */
+export interface Lender {
+  [WITHIN]?: (work: () => void) => void;
+}
 
 export type Callee = (...args: unknown[]) => unknown;
 

@@ -20,7 +20,7 @@ import { checkConcurrency, checkMaxQueue, checkRate } from './options/limits.js'
 import { parseSettings } from './options/pool.js';
 import { checkQuotas } from './options/quotas.js';
 import { checkCooldown } from './options/retry.js';
-import { parseTerms, TASK_OPTIONS, type Terms } from './options/terms.js';
+import { parseTerms, TASK_OPTIONS, type Terms, withinTime } from './options/terms.js';
 import { Reason } from './protocol.js';
 import { checkShared } from './shared/member.js';
 import type {
@@ -58,6 +58,7 @@ const CLOSE_OPTIONS = new Set(['grace']);
 export class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
   readonly #driver: Driver;
   readonly #defaults: Terms;
+  readonly #totalTimeout: number;
   #maxQueue: number;
   #rate: Rate | undefined;
   #quotas: Quotas | undefined;
@@ -70,6 +71,7 @@ export class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
     const observer = new Events(this, settings.concurrency);
     this.#driver = observer.driver = new Driver(settings, { observer, shared: checkShared(options.shared) });
     this.#defaults = settings.defaults;
+    this.#totalTimeout = settings.totalTimeout;
     this.#maxQueue = settings.maxQueue;
     this.#rate = settings.rate;
     this.#quotas = settings.quotas;
@@ -103,7 +105,7 @@ export class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
     return new Promise((resolve, reject) => {
       const terms = this.#termsOf(options, PERMIT_OPTIONS);
       this.#waiting?.onSubmission();
-      acquire(this.#driver, terms, resolve, reject);
+      acquire(this.#driver, terms, this.#totalTimeout, resolve, reject);
     });
   }
 
@@ -212,7 +214,7 @@ export class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
     this.#driver.renewCredit();
   }
 
-  /** Tasks that hold a slot, counting what was submitted earlier in the same tick. */
+  /** Tasks that hold a slot of their own, counting what was submitted earlier in the same tick. */
   get running(): number {
     return this.#driver.status().running;
   }
@@ -323,7 +325,7 @@ export class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
 
   #submit<T>(task: Task<T>, terms: Terms, onValue: (value: T) => void, onError: (error: unknown) => void): TaskJob {
     this.#waiting?.onSubmission();
-    const job = new TaskJob(this.#driver, terms, task, onValue, onError);
+    const job = new TaskJob(this.#driver, withinTime(terms, this.#totalTimeout), task, onValue, onError);
     job.submit();
     return job;
   }
@@ -338,6 +340,7 @@ export class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
     try {
       const work = parseWork(form, this.#defaults, items, mapper, options, this.#driver);
       this.#waiting?.onSubmission();
+      work.plan.terms = withinTime(work.plan.terms, this.#totalTimeout);
       return collect(this.#driver, work);
     } catch (error) {
       return rejected(error);

@@ -13,13 +13,19 @@ export interface Sink {
   reserve(length: number): number;
 }
 
+export interface Backlog { at: number, age: number, limit: number }
+
 export interface Backoff { delay: number, factor: number, maxDelay: number, jitter: boolean }
 
 export interface Bounds { min: number, max: number, epoch: number }
 
+export interface BreakerSettings { failureRatio: number, openFor: number, isPerKey: boolean, refuses: boolean }
+
 export interface BudgetSettings { ratio: number, minPerSecond: number }
 
 export const enum Cause { Headroom, Latency, Overload, Probe }
+
+export const enum Circuit { Closed, Open, HalfOpen }
 
 export interface KeySettings { concurrency: number, maxQueue: number, rate: Rate | undefined, quotas: ReadonlyArray<Rate | undefined>, share: number }
 
@@ -33,7 +39,7 @@ export const enum Overflow { Reject, DropLowest, DropOldest }
 
 export interface Rate { limit: number, interval: number }
 
-export const enum Reason { QueueFull, Evicted, QueueTimeout, Cleared, Closed, TaskTimeout, Deadline, Cancelled, KeyQueueFull, LeaseLost }
+export const enum Reason { QueueFull, Evicted, QueueTimeout, Cleared, Closed, TaskTimeout, Deadline, Cancelled, KeyQueueFull, LeaseLost, CircuitOpen, Overloaded }
 
 export interface Rejection { reason: Reason, outcome: Outcome, retryAfterMs: number, submittedAt: number }
 
@@ -202,9 +208,23 @@ export class Commands {
     memory[offset + 8] = cost[7] ?? 0;
   }
 
+  nest(parent: number): void {
+    const offset = this.sink.reserve(2);
+    memory[offset + 0] = 3;
+    memory[offset + 1] = parent;
+  }
+
+  busy(backlog: Backlog): void {
+    const offset = this.sink.reserve(4);
+    memory[offset + 0] = 4;
+    memory[offset + 1] = backlog.at;
+    memory[offset + 2] = backlog.age;
+    memory[offset + 3] = backlog.limit;
+  }
+
   submit(ticket: number, terms: Terms, kind: number, key: number): void {
     const offset = this.sink.reserve(8);
-    memory[offset + 0] = 3;
+    memory[offset + 0] = 5;
     memory[offset + 1] = ticket;
     memory[offset + 2] = terms.priority;
     memory[offset + 3] = terms.maxWait;
@@ -216,13 +236,13 @@ export class Commands {
 
   cancel(ticket: number): void {
     const offset = this.sink.reserve(2);
-    memory[offset + 0] = 4;
+    memory[offset + 0] = 6;
     memory[offset + 1] = ticket;
   }
 
   openBatch(ticket: number, terms: Terms, kind: number, limit: number, probe: boolean, hasStarted: boolean): void {
     const offset = this.sink.reserve(10);
-    memory[offset + 0] = 5;
+    memory[offset + 0] = 7;
     memory[offset + 1] = ticket;
     memory[offset + 2] = terms.priority;
     memory[offset + 3] = terms.maxWait;
@@ -236,7 +256,7 @@ export class Commands {
 
   feed(ticket: number, batch: number, count: number, weight: number, key: number, remaining: Remaining, looksPast: boolean): void {
     const offset = this.sink.reserve(8);
-    memory[offset + 0] = 6;
+    memory[offset + 0] = 8;
     memory[offset + 1] = ticket;
     memory[offset + 2] = batch;
     memory[offset + 3] = count;
@@ -248,19 +268,19 @@ export class Commands {
 
   refilled(batch: number): void {
     const offset = this.sink.reserve(2);
-    memory[offset + 0] = 7;
+    memory[offset + 0] = 9;
     memory[offset + 1] = batch;
   }
 
   endBatch(batch: number): void {
     const offset = this.sink.reserve(2);
-    memory[offset + 0] = 8;
+    memory[offset + 0] = 10;
     memory[offset + 1] = batch;
   }
 
   ran(kind: number, outcome: Outcome, submittedAt: number, startedAt: number, calledAt: number, endedAt: number): void {
     const offset = this.sink.reserve(7);
-    memory[offset + 0] = 9;
+    memory[offset + 0] = 11;
     memory[offset + 1] = kind;
     memory[offset + 2] = outcome;
     memory[offset + 3] = submittedAt;
@@ -271,7 +291,7 @@ export class Commands {
 
   adopt(run: number, batch: number | undefined, kind: number, deadline: number, submittedAt: number, startedAt: number): void {
     const offset = this.sink.reserve(8);
-    memory[offset + 0] = 10;
+    memory[offset + 0] = 12;
     memory[offset + 1] = run;
     memory[offset + 2] = batch === undefined ? 0 : 1;
     memory[offset + 3] = batch ?? 0;
@@ -283,7 +303,7 @@ export class Commands {
 
   pass(run: number, outcome: Outcome, ticket: number): void {
     const offset = this.sink.reserve(4);
-    memory[offset + 0] = 11;
+    memory[offset + 0] = 13;
     memory[offset + 1] = run;
     memory[offset + 2] = outcome;
     memory[offset + 3] = ticket;
@@ -291,7 +311,7 @@ export class Commands {
 
   called(run: number, at: number, timesOutAt: number): void {
     const offset = this.sink.reserve(4);
-    memory[offset + 0] = 12;
+    memory[offset + 0] = 14;
     memory[offset + 1] = run;
     memory[offset + 2] = at;
     memory[offset + 3] = timesOutAt;
@@ -299,14 +319,14 @@ export class Commands {
 
   finish(run: number, outcome: Outcome): void {
     const offset = this.sink.reserve(3);
-    memory[offset + 0] = 13;
+    memory[offset + 0] = 15;
     memory[offset + 1] = run;
     memory[offset + 2] = outcome;
   }
 
   skip(run: number, outcome: Outcome | undefined): void {
     const offset = this.sink.reserve(4);
-    memory[offset + 0] = 14;
+    memory[offset + 0] = 16;
     memory[offset + 1] = run;
     memory[offset + 2] = outcome === undefined ? 0 : 1;
     memory[offset + 3] = outcome ?? 0;
@@ -314,21 +334,21 @@ export class Commands {
 
   detach(run: number, outcome: Outcome): void {
     const offset = this.sink.reserve(3);
-    memory[offset + 0] = 15;
+    memory[offset + 0] = 17;
     memory[offset + 1] = run;
     memory[offset + 2] = outcome;
   }
 
   count(kind: number, outcome: Outcome): void {
     const offset = this.sink.reserve(3);
-    memory[offset + 0] = 16;
+    memory[offset + 0] = 18;
     memory[offset + 1] = kind;
     memory[offset + 2] = outcome;
   }
 
   retry(run: number, attempt: number, backoff: Backoff, after: number | undefined): void {
     const offset = this.sink.reserve(9);
-    memory[offset + 0] = 17;
+    memory[offset + 0] = 19;
     memory[offset + 1] = run;
     memory[offset + 2] = attempt;
     memory[offset + 3] = backoff.delay;
@@ -339,34 +359,58 @@ export class Commands {
     memory[offset + 8] = after ?? 0;
   }
 
+  rest(run: number, ticket: number, priority: number): void {
+    const offset = this.sink.reserve(4);
+    memory[offset + 0] = 20;
+    memory[offset + 1] = run;
+    memory[offset + 2] = ticket;
+    memory[offset + 3] = priority;
+  }
+
   postpone(run: number): void {
     const offset = this.sink.reserve(2);
-    memory[offset + 0] = 18;
+    memory[offset + 0] = 21;
     memory[offset + 1] = run;
   }
 
   settled(run: number): void {
     const offset = this.sink.reserve(2);
-    memory[offset + 0] = 19;
+    memory[offset + 0] = 22;
     memory[offset + 1] = run;
   }
 
   abandoned(run: number): void {
     const offset = this.sink.reserve(2);
-    memory[offset + 0] = 20;
+    memory[offset + 0] = 23;
     memory[offset + 1] = run;
   }
 
   judge(run: number, isOverload: boolean): void {
     const offset = this.sink.reserve(3);
-    memory[offset + 0] = 21;
+    memory[offset + 0] = 24;
     memory[offset + 1] = run;
     memory[offset + 2] = isOverload ? 1 : 0;
   }
 
+  diagnose(run: number, isFailure: boolean): void {
+    const offset = this.sink.reserve(3);
+    memory[offset + 0] = 25;
+    memory[offset + 1] = run;
+    memory[offset + 2] = isFailure ? 1 : 0;
+  }
+
+  addBreaker(settings: BreakerSettings): void {
+    const offset = this.sink.reserve(5);
+    memory[offset + 0] = 26;
+    memory[offset + 1] = settings.failureRatio;
+    memory[offset + 2] = settings.openFor;
+    memory[offset + 3] = settings.isPerKey ? 1 : 0;
+    memory[offset + 4] = settings.refuses ? 1 : 0;
+  }
+
   adapt(bounds: Bounds): void {
     const offset = this.sink.reserve(4);
-    memory[offset + 0] = 22;
+    memory[offset + 0] = 27;
     memory[offset + 1] = bounds.min;
     memory[offset + 2] = bounds.max;
     memory[offset + 3] = bounds.epoch;
@@ -374,19 +418,19 @@ export class Commands {
 
   setConcurrency(concurrency: number): void {
     const offset = this.sink.reserve(2);
-    memory[offset + 0] = 23;
+    memory[offset + 0] = 28;
     memory[offset + 1] = concurrency;
   }
 
   setMaxQueue(maxQueue: number): void {
     const offset = this.sink.reserve(2);
-    memory[offset + 0] = 24;
+    memory[offset + 0] = 29;
     memory[offset + 1] = maxQueue;
   }
 
   setRate(rate: Rate | undefined): void {
     const offset = this.sink.reserve(4);
-    memory[offset + 0] = 25;
+    memory[offset + 0] = 30;
     memory[offset + 1] = rate === undefined ? 0 : 1;
     memory[offset + 2] = rate?.limit ?? 0;
     memory[offset + 3] = rate?.interval ?? 0;
@@ -394,7 +438,7 @@ export class Commands {
 
   setQuotas(quotas: ReadonlyArray<Rate | undefined>): void {
     const offset = this.sink.reserve(25);
-    memory[offset + 0] = 26;
+    memory[offset + 0] = 31;
     memory[offset + 1] = quotas[0] === undefined ? 0 : 1;
     memory[offset + 2] = quotas[0]?.limit ?? 0;
     memory[offset + 3] = quotas[0]?.interval ?? 0;
@@ -423,7 +467,7 @@ export class Commands {
 
   setKey(key: number, settings: KeySettings): void {
     const offset = this.sink.reserve(32);
-    memory[offset + 0] = 27;
+    memory[offset + 0] = 32;
     memory[offset + 1] = key;
     memory[offset + 2] = settings.concurrency;
     memory[offset + 3] = settings.maxQueue;
@@ -459,21 +503,21 @@ export class Commands {
 
   keyIdle(key: number, spell: number): void {
     const offset = this.sink.reserve(3);
-    memory[offset + 0] = 28;
+    memory[offset + 0] = 33;
     memory[offset + 1] = key;
     memory[offset + 2] = spell;
   }
 
   cooldown(key: number, until: number): void {
     const offset = this.sink.reserve(3);
-    memory[offset + 0] = 29;
+    memory[offset + 0] = 34;
     memory[offset + 1] = key;
     memory[offset + 2] = until;
   }
 
   correct(key: number, amounts: ReadonlyArray<number>, at: number): void {
     const offset = this.sink.reserve(11);
-    memory[offset + 0] = 30;
+    memory[offset + 0] = 35;
     memory[offset + 1] = key;
     memory[offset + 2] = amounts[0] ?? 0;
     memory[offset + 3] = amounts[1] ?? 0;
@@ -488,22 +532,22 @@ export class Commands {
 
   pause(): void {
     const offset = this.sink.reserve(1);
-    memory[offset + 0] = 31;
+    memory[offset + 0] = 36;
   }
 
   resume(): void {
     const offset = this.sink.reserve(1);
-    memory[offset + 0] = 32;
+    memory[offset + 0] = 37;
   }
 
   clear(): void {
     const offset = this.sink.reserve(1);
-    memory[offset + 0] = 33;
+    memory[offset + 0] = 38;
   }
 
   close(grace: number): void {
     const offset = this.sink.reserve(2);
-    memory[offset + 0] = 34;
+    memory[offset + 0] = 39;
     memory[offset + 1] = grace;
   }
 }
@@ -512,6 +556,7 @@ export interface Decisions {
   onStart(ticket: number, run: number, submittedAt: number, running: number, concurrency: number): void;
   onSuccessor(ticket: number, submittedAt: number): void;
   onReject(ticket: number, rejection: Rejection): void;
+  onRefuseFeed(ticket: number, rejection: Rejection): void;
   onRetire(ticket: number): void;
   onReadOn(ticket: number, awaitsPermit: boolean): void;
   onBackoff(run: number, pause: number): void;
@@ -520,10 +565,11 @@ export interface Decisions {
   onInterrupt(run: number, reason: Reason): void;
   onAbandon(run: number): void;
   onForget(key: number, spell: number): void;
+  onBreaker(key: number, circuit: Circuit): void;
   onAdapt(cause: Cause): void;
 }
 
-const LENGTHS = [6, 3, 6, 2, 3, 3, 2, 2, 3, 2, 3, 2];
+const LENGTHS = [6, 3, 6, 6, 2, 3, 3, 2, 2, 3, 2, 3, 3, 2];
 
 export function lengthAt(at: number): number {
   return LENGTHS[memory[at]! | 0]!;
@@ -538,27 +584,31 @@ export function handleAt(at: number, handler: Decisions): void {
     case 2:
       return handler.onReject(memory[at + 1]! | 0, { reason: memory[at + 2]! | 0, outcome: memory[at + 3]! | 0, retryAfterMs: memory[at + 4]!, submittedAt: memory[at + 5]! });
     case 3:
-      return handler.onRetire(memory[at + 1]! | 0);
+      return handler.onRefuseFeed(memory[at + 1]! | 0, { reason: memory[at + 2]! | 0, outcome: memory[at + 3]! | 0, retryAfterMs: memory[at + 4]!, submittedAt: memory[at + 5]! });
     case 4:
-      return handler.onReadOn(memory[at + 1]! | 0, memory[at + 2]! === 1);
+      return handler.onRetire(memory[at + 1]! | 0);
     case 5:
-      return handler.onBackoff(memory[at + 1]! | 0, memory[at + 2]!);
+      return handler.onReadOn(memory[at + 1]! | 0, memory[at + 2]! === 1);
     case 6:
-      return handler.onAttempt(memory[at + 1]! | 0);
+      return handler.onBackoff(memory[at + 1]! | 0, memory[at + 2]!);
     case 7:
-      return handler.onGiveUp(memory[at + 1]! | 0);
+      return handler.onAttempt(memory[at + 1]! | 0);
     case 8:
-      return handler.onInterrupt(memory[at + 1]! | 0, memory[at + 2]! | 0);
+      return handler.onGiveUp(memory[at + 1]! | 0);
     case 9:
-      return handler.onAbandon(memory[at + 1]! | 0);
+      return handler.onInterrupt(memory[at + 1]! | 0, memory[at + 2]! | 0);
     case 10:
-      return handler.onForget(memory[at + 1]! | 0, memory[at + 2]! | 0);
+      return handler.onAbandon(memory[at + 1]! | 0);
     case 11:
+      return handler.onForget(memory[at + 1]! | 0, memory[at + 2]! | 0);
+    case 12:
+      return handler.onBreaker(memory[at + 1]! | 0, memory[at + 2]! | 0);
+    case 13:
       return handler.onAdapt(memory[at + 1]! | 0);
   }
 }
 
-const OUTCOMES = [[3, 3], [4, 4], [5, 5], [6, 6], [6, 6], [2, 2], [5, 2], [6, 6], [3, 3], [1, 1]];
+const OUTCOMES = [[3, 3], [4, 4], [5, 5], [6, 6], [6, 6], [2, 2], [5, 2], [6, 6], [3, 3], [1, 1], [3, 1], [3, 3]];
 
 export function outcomeOf(reason: Reason, wasCalled: boolean): Outcome {
   return OUTCOMES[reason]![Number(wasCalled)]!;

@@ -45,7 +45,7 @@ export interface TaskOptions {
   kind?: string | undefined;
 }
 
-/** Attempts and the pauses between them all happen inside one slot. The last error is passed on as it is. */
+/** For idempotent work only: an attempt that failed may have had its effect. The last error is passed on as it is. */
 export interface RetryOptions {
   retries: number;
   /** The pause before retry n is `min(maxDelay, delay * factor ** (n - 1))`. Default 100. */
@@ -68,6 +68,11 @@ export interface RetryOptions {
   after?: ((error: unknown) => number | string | null | undefined) | undefined;
   /** Who else waits out a pause that `after` gives, even one that ends this task's retries. Default: nobody. */
   cooldown?: 'key' | 'pool' | undefined;
+  /**
+   * False: the slot is free during the pause. The retry then goes first in its priority, and is never refused or evicted.
+   * Default true.
+   */
+  holdSlot?: boolean | undefined;
 }
 
 /**
@@ -123,15 +128,21 @@ export interface PoolOptions extends Pick<TaskOptions, 'maxWait' | 'timeout' | '
   /** In errors, events and metrics. Default 'pool'. */
   name?: string | undefined;
   /**
+   * How long callers wait for an answer. Each task, each batch and each wait for a permit gets a deadline this far off,
+   * unless its own is sooner; a stream does not, nor does a permit once it is held. With it, `overflow` defaults to
+   * 'drop-oldest' and `order` to 'adaptive-lifo'. Above 0. Default Infinity.
+   */
+  totalTimeout?: number | undefined;
+  /**
    * What a full queue does with a newcomer. A waiter never makes room for a lower priority.
-   * 'reject' (default): the newcomer gets QUEUE_FULL.
+   * 'reject' (default, without `totalTimeout`): the newcomer gets QUEUE_FULL.
    * 'drop-lowest': the newest waiter of the lowest priority gets EVICTED, if the newcomer outranks it.
    * 'drop-oldest': the oldest waiter of the lowest priority gets EVICTED, unless it outranks the newcomer.
    */
   overflow?: 'reject' | 'drop-lowest' | 'drop-oldest' | undefined;
   /**
    * 'adaptive-lifo': within a priority, newest first once the queue has not been empty for 100 ms, and until it is.
-   * Default 'fifo'.
+   * Default 'fifo', or 'adaptive-lifo' with `totalTimeout`.
    */
   order?: 'fifo' | 'adaptive-lifo' | undefined;
   /**
@@ -153,6 +164,36 @@ export interface PoolOptions extends Pick<TaskOptions, 'maxWait' | 'timeout' | '
   shared?: SharedLimit | undefined;
   /** Moves `concurrency` by itself, from measured latency and failures. `concurrency` is where it begins. */
   adaptive?: AdaptiveOptions | undefined;
+  /** Stops calling a dependency that keeps failing, and tries it again now and then. `{}` has the defaults. */
+  breaker?: BreakerOptions | undefined;
+  /**
+   * A task submitted from within a running task of this pool, by async context, may use a free slot or borrow its
+   * parent's, one at a time, with the parent's key and shared permit. A full queue and `close` do not refuse it. Rates
+   * and quotas still apply. If the parent ends first, the slot stays taken until the borrower ends. For parents that await
+   * their children: one that works beside its child shares a slot with it. Default false.
+   */
+  reentrant?: boolean | undefined;
+  /**
+   * When the event loop has not caught up for this long, there is a backlog that the queue cannot see. Until it has
+   * cleared, newcomers get OVERLOADED, the lowest priorities first. Above 0. Default Infinity.
+   */
+  maxEventLoopBusy?: number | undefined;
+}
+
+export interface BreakerOptions {
+  /** The share of recent attempts that must fail. Above 0, up to 1. Default 0.5. */
+  failureRatio?: number | undefined;
+  /** After this long one attempt is let through, and decides. Default 5 000. */
+  openFor?: number | undefined;
+  /** With 'key', tasks without a key pass no breaker. Default 'pool'. */
+  per?: 'pool' | 'key' | undefined;
+  /** 'refuse' (default): waiters and newcomers get CIRCUIT_OPEN, and no retry is made. 'wait': they stay in the queue. */
+  whenOpen?: 'refuse' | 'wait' | undefined;
+  /**
+   * Judges thrown values; false counts as a success. Default: all fail but another pool's refusal, which is ignored.
+   * Running out of time always fails; an abort never does.
+   */
+  isFailure?: ((error: unknown) => boolean) | undefined;
 }
 
 export interface KeyLimits {

@@ -1,12 +1,12 @@
 import { now } from '../clock.js';
-import type { Borrower } from '../core/credit.js';
+import type { CreditHolder } from '../core/credit.js';
 import { resolved } from '../core/driver.js';
 import { NO_TICKET } from '../core/job.js';
 import { NO_KEY } from '../core/keys.js';
 import type { Run } from '../core/run.js';
 import type { TicketHolder } from '../core/tickets.js';
 import { afterTurn, isTurnOverdue } from '../core/turns.js';
-import { LONGEST_FEED, Remaining } from '../protocol.js';
+import { LONGEST_FEED, type Rejection, Remaining } from '../protocol.js';
 import type { Fed, Feeder, Item } from './feeder.js';
 
 /** What an array's feeder needs of its batch besides. */
@@ -19,7 +19,7 @@ export interface FedByIndex<I> extends Fed<I> {
  * For an array whose items are all alike to the scheduler. One waiter stands for many of them, and each is taken by
  * index as it starts. While nothing else wants its slots, it keeps them on credit from item to item.
  */
-export class ArrayFeeder<I> implements Feeder<I>, TicketHolder, Borrower {
+export class ArrayFeeder<I> implements Feeder<I>, TicketHolder, CreditHolder {
   taken = 0;
   readonly isReading = false;
   isOnCredit = false;
@@ -62,17 +62,17 @@ export class ArrayFeeder<I> implements Feeder<I>, TicketHolder, Borrower {
     const left = this.#left();
     if (left === 0) return;
     this.#count = Math.min(left, Math.max(0, batch.room()));
-    // It has grown, and may now want more slots than it borrowed.
+    // It has grown, and may now want more slots than it has on credit.
     if (this.isOnCredit) batch.driver.wake();
     else this.#send(this.#count < left);
   }
 
   /** False if it has to go through the queue. */
-  borrow(size: number): boolean {
+  takeCredit(size: number): boolean {
     const { driver, plan, terms } = this.#batch;
     const slots = Math.min(size, plan.concurrency, driver.credit.concurrency) | 0;
     if (slots === 0 || (terms.deadline < Infinity && terms.deadline <= now())) return false;
-    if (!driver.credit.lend(this, terms, slots)) return false;
+    if (!driver.credit.extend(this, terms, slots)) return false;
     this.isOnCredit = true;
     this.#count = size;
     this.#since = driver.keepsStats ? now() : 0;
@@ -130,6 +130,12 @@ export class ArrayFeeder<I> implements Feeder<I>, TicketHolder, Borrower {
   /** One waiter stands for as many items as may start, so there is nothing to read. */
   readOn(): void {
     if (this.#isRefilled && !this.#batch.isHalted) this.#batch.driver.send.refilled(this.#batch.ticket);
+  }
+
+  /** Its items all have one key. */
+  reject(rejection: Rejection): void {
+    this.retire();
+    this.#batch.reject(rejection);
   }
 
   retire(): void {

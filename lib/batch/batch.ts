@@ -12,7 +12,7 @@ import { Outcome, outcomeOf, Reason, type Rejection } from '../protocol.js';
 import type { Mapper } from '../types.js';
 import { notify } from '../warnings.js';
 import { ArrayFeeder, type FedByIndex } from './array-feeder.js';
-import type { Feeder } from './feeder.js';
+import type { Feeder, Item } from './feeder.js';
 import { ItemFeeder } from './item-feeder.js';
 import type { Reader } from './reader.js';
 import type { Work } from './work.js';
@@ -31,14 +31,14 @@ export abstract class Batch<I> extends AsyncResource implements Job, FedByIndex<
   protected readonly reader: Reader<I>;
   protected readonly feeder: Feeder<I>;
   protected readonly size: number | undefined;
-  /** Items that have had a slot, and those of them that have no result. */
+  /** Items that have had a slot or a refusal of their own, and those of them that have no result. */
   protected started = 0;
   protected active = 0;
   /** What ended the batch early. */
   protected failure: { error: unknown; reason?: Reason; rejection?: Rejection | undefined } | undefined;
 
   /** Its feeder, if it may keep slots on credit. */
-  private readonly borrower: ArrayFeeder<I> | undefined;
+  private readonly creditHolder: ArrayFeeder<I> | undefined;
   /** The first `active` of these. Popping would free and regrow the array in every flush. */
   private readonly runs: (Run | undefined)[] = [undefined];
   private readonly mapper: Mapper<I, unknown>;
@@ -68,7 +68,7 @@ export abstract class Batch<I> extends AsyncResource implements Job, FedByIndex<
       this.feeder = new ItemFeeder(this, reader, reach, isStream);
     } else {
       const feeder = (this.feeder = new ArrayFeeder(this, reader.array));
-      this.borrower = isStream ? undefined : feeder;
+      this.creditHolder = isStream ? undefined : feeder;
     }
   }
 
@@ -99,10 +99,12 @@ export abstract class Batch<I> extends AsyncResource implements Job, FedByIndex<
     const { driver, terms } = this;
     if (isAborted(terms.signal)) return this.stop(Reason.Cancelled);
     if (terms.signal !== undefined) watchSignal(terms.signal, this);
-    if (this.borrower?.borrow(this.size ?? 0)) return;
+    const needsIntroduction = driver.needsIntroduction();
+    if (!needsIntroduction && this.creditHolder?.takeCredit(this.size ?? 0)) return;
     // Reading consumes an item, so ask first. An array loses nothing by being read.
     const probe = this.reader.array === undefined;
     if (terms.maxWait < Infinity || terms.deadline < Infinity) driver.send.clock(now());
+    if (needsIntroduction) driver.introduce();
     driver.prepare();
     this.register(false, probe);
     driver.wake();
@@ -144,7 +146,7 @@ export abstract class Batch<I> extends AsyncResource implements Job, FedByIndex<
   }
 
   settle(run: Run, fulfilled: boolean, value: unknown): void {
-    if (!this.isHalted && this.borrower?.isOnCredit) this.borrower.keepSlot();
+    if (!this.isHalted && this.creditHolder?.isOnCredit) this.creditHolder.keepSlot();
     const last = this.runs[--this.active] as Run;
     if (last !== run) this.runs[(last.position = run.position)] = last;
     const item = run.item as I;
@@ -157,6 +159,15 @@ export abstract class Batch<I> extends AsyncResource implements Job, FedByIndex<
     if (!this.isHalted) this.stop(rejection.reason, rejection);
   }
 
+  rejectItem({ index, value, key }: Item<I>, { reason, outcome, retryAfterMs, submittedAt }: Rejection): void {
+    const error = errorFor(this, reason, false, retryAfterMs);
+    this.started++;
+    this.runInAsyncScope(() => {
+      this.report(index, value, false, error);
+      count(this, key, outcome, error, submittedAt);
+    });
+  }
+
   onAbort(): void {
     this.stop(Reason.Cancelled);
   }
@@ -165,7 +176,7 @@ export abstract class Batch<I> extends AsyncResource implements Job, FedByIndex<
     this.runInAsyncScope(() => {
       this.failure ??= { error: errorFor(this, reason, this.anyCalled, rejection?.retryAfterMs), reason, rejection };
       this.halt();
-      if (reason === Reason.Cleared) return;
+      if (reason === Reason.Cleared || reason === Reason.CircuitOpen) return;
       for (const run of this.activeRuns()) stopRun(this, run, reason);
     });
   }
@@ -195,7 +206,7 @@ export abstract class Batch<I> extends AsyncResource implements Job, FedByIndex<
   protected halt(): void {
     if (this.isHalted) return;
     // What ends a batch on credit early is a command like any other.
-    if (this.failure === undefined && this.borrower?.isOnCredit) this.borrower.returnFreeSlots();
+    if (this.failure === undefined && this.creditHolder?.isOnCredit) this.creditHolder.returnFreeSlots();
     else this.withdraw();
     this.isHalted = true;
     // These reach listeners and the source, and a halt may come from anyone's context.
@@ -204,7 +215,7 @@ export abstract class Batch<I> extends AsyncResource implements Job, FedByIndex<
 
   /** Tells the scheduler to start no further item. */
   protected withdraw(): void {
-    if (this.borrower?.isOnCredit) this.driver.prepare();
+    if (this.creditHolder?.isOnCredit) this.driver.prepare();
     if (this.ticket !== NO_TICKET) this.driver.send.endBatch(this.ticket);
   }
 
@@ -247,7 +258,7 @@ export abstract class Batch<I> extends AsyncResource implements Job, FedByIndex<
     if (!this.isHalted || this.isFinished || this.active > 0 || (this.feeder.isReading && !this.reader.isAsync)) return;
     this.isFinished = true;
     if (this.terms.signal !== undefined) unwatchSignal(this.terms.signal, this);
-    if (this.borrower?.isOnCredit) this.borrower.discharge();
+    if (this.creditHolder?.isOnCredit) this.creditHolder.discharge();
     this.onFinish();
   }
 }

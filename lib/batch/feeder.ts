@@ -1,6 +1,7 @@
 import type { Job } from '../core/job.js';
 import type { Run } from '../core/run.js';
 import type { Plan } from '../options/batch.js';
+import type { Rejection } from '../protocol.js';
 
 /** An item that was taken from the source. */
 export interface Item<I> {
@@ -34,6 +35,10 @@ export interface Fed<I> extends Job {
   room(): number;
   /** Takes the run for an item. The caller then makes the attempt. */
   assign(run: Run, index: number, item: I, key: string | undefined, keyId: number): void;
+  /** Ends the whole batch. */
+  reject(rejection: Rejection): void;
+  /** Ends one item, which never had a slot. */
+  rejectItem(item: Item<I>, rejection: Rejection): void;
   /** Every item has started. */
   onSourceEnd(): void;
   onSourceError(error: unknown): void;

@@ -6,7 +6,7 @@ import type { Run } from '../core/run.js';
 import type { TicketHolder } from '../core/tickets.js';
 import { checkNotAsync, checkString, checkWeight } from '../options/check.js';
 import { checkCost } from '../options/quotas.js';
-import { Outcome, Remaining } from '../protocol.js';
+import { Outcome, type Rejection, Remaining } from '../protocol.js';
 import type { Cost } from '../types.js';
 import type { Fed, Feeder, Item } from './feeder.js';
 import type { Reader } from './reader.js';
@@ -37,6 +37,10 @@ class Waiter<I> implements Item<I>, TicketHolder {
 
   readOn(awaitsPermit: boolean): void {
     this.feeder.readOn(this, awaitsPermit);
+  }
+
+  reject(rejection: Rejection): void {
+    this.feeder.reject(this, rejection);
   }
 
   retire(): void {
@@ -106,8 +110,22 @@ export class ItemFeeder<I> implements Feeder<I> {
     run.cost = waiter.cost;
     if (waiter.fault === undefined) run.attempt();
     else run.cutShort(waiter.fault.error, Outcome.Failed);
-    if (!this.hasWaiting && !batch.isHalted) this.#ending?.();
-    this.#answer();
+    this.#goOn();
+  }
+
+  /** For its key. If all the items have that key, the batch ends. */
+  reject(waiter: Waiter<I>, rejection: Rejection): void {
+    const batch = this.#batch;
+    if (batch.isHalted || batch.plan.keyOf === undefined) {
+      this.retire(waiter);
+      return batch.reject(rejection);
+    }
+    batch.driver.tickets.free(waiter.ticket);
+    this.#waiters.delete(waiter);
+    this.#pass(waiter);
+    batch.driver.keys?.release(waiter.keyId);
+    batch.rejectItem(waiter, rejection);
+    this.#goOn();
   }
 
   readOn(waiter: Waiter<I>, awaitsPermit: boolean): void {
@@ -127,6 +145,12 @@ export class ItemFeeder<I> implements Feeder<I> {
   /** Whether the next item may be at hand when one starts. */
   get #isReady(): boolean {
     return !this.#reader.isAsync || this.#reach > 1;
+  }
+
+  /** An item no longer waits. */
+  #goOn(): void {
+    if (!this.hasWaiting && !this.#batch.isHalted) this.#ending?.();
+    this.#answer();
   }
 
   /** The scheduler holds lower priorities back until it has the answer. */

@@ -1,5 +1,6 @@
 import type { Driver } from '../core/driver.js';
 import { errorFor } from '../core/job.js';
+import { findParent, isRunning, type Parent } from '../core/nesting.js';
 import { afterTurn } from '../core/turns.js';
 import { rejected } from '../options/check.js';
 import { Reason, type Rejection } from '../protocol.js';
@@ -19,6 +20,8 @@ export interface StreamHost {
 /** A batch that hands its results to a consumer, and reads no further ahead than its buffer. */
 export class Stream<I, R> extends Batch<I> {
   readonly #host: StreamHost;
+  /** While that runs, the stream is accepted work, which a closed pool lets finish. */
+  readonly #parent: Parent | undefined;
   /** By the position at which each is to be yielded. */
   readonly #results = new Map<number, StreamResult<I, R>>();
   /** Calls of `next` that have no answer yet, by their number. */
@@ -36,6 +39,7 @@ export class Stream<I, R> extends Batch<I> {
   constructor(driver: Driver, work: Work<I>, host: StreamHost) {
     super(driver, work, true);
     this.#host = host;
+    this.#parent = findParent(driver);
   }
 
   iterator(): AsyncIterableIterator<StreamResult<I, R>> {
@@ -53,7 +57,7 @@ export class Stream<I, R> extends Batch<I> {
 
   /** The pool is closing: read nothing more, but run and yield what was taken. */
   drain(): void {
-    if (this.isHalted || this.#draining) return;
+    if (this.isHalted || this.#draining || (this.#parent !== undefined && isRunning(this.#parent))) return;
     this.#draining = true;
     // An array's items are only taken as they start.
     if (this.reader.array !== undefined && this.started > 0) return this.#endDrain();
@@ -104,17 +108,19 @@ export class Stream<I, R> extends Batch<I> {
     this.#results.set(this.plan.ordered ? index : this.#ended, result);
     this.#ended++;
     this.#limit = this.driver.credit.concurrency;
+    if (this.#parent !== undefined && !isRunning(this.#parent) && this.driver.settings().isClosed) this.drain();
     this.#deliver();
     this.#checkDrained();
   }
 
   protected onFinish(): void {
     this.#host.streams.delete(this);
-    const { reason, error } = this.failure ?? {};
+    const { reason, error, rejection } = this.failure ?? {};
     // In order, an item that its key held back and that never started would hide the results behind it.
     const last = this.plan.ordered ? [...this.#results.keys()].reduce((a, b) => Math.max(a, b), -1) : -1;
     for (const { index, value } of this.feeder.takeWaiting()) {
-      if (reason === Reason.Closed) this.report(index, value, false, errorFor(this, reason, false));
+      if (reason === Reason.Closed || reason === Reason.CircuitOpen)
+        this.report(index, value, false, errorFor(this, reason, false, rejection?.retryAfterMs));
       else if (index < last)
         this.report(index, value, false, reason === undefined ? error : errorFor(this, reason, false));
     }

@@ -8,7 +8,7 @@ import { KEPT_ENTRIES } from './tickets.js';
 const small = (count: number): number => Math.min(count, 2 ** 30 - 1) | 0;
 
 /** A batch that keeps slots on credit from item to item. */
-export interface Borrower {
+export interface CreditHolder {
   /** Tells the scheduler of the batch, before its running items are adopted. */
   open(): void;
   /** And then of the items that are left. */
@@ -41,14 +41,14 @@ export class Credit {
   readonly #runs: Run[] = [];
   #count = 0;
   #timedRuns = 0;
-  #borrowers: Borrower[] = [];
+  #holders: CreditHolder[] = [];
 
   constructor(driver: Driver) {
     this.#driver = driver;
   }
 
   get isInUse(): boolean {
-    return this.#count > 0 || this.#borrowers.length > 0;
+    return this.#count > 0 || this.#holders.length > 0;
   }
 
   /** Straight after an exchange, before another overwrites the offer. */
@@ -108,22 +108,22 @@ export class Credit {
   }
 
   /** False unless it has that many, however long the batch is. */
-  lend(borrower: Borrower, terms: Terms, slots: number): boolean {
+  extend(holder: CreditHolder, terms: Terms, slots: number): boolean {
     if (!this.covers(terms) || this.#slots < slots || this.reportsCalls) return false;
     this.#slots -= slots;
-    this.#borrowers.push(borrower);
+    this.#holders.push(holder);
     return true;
   }
 
-  /** A borrower takes slots that its items have just freed, or gives them back. */
+  /** A holder takes slots that its items have just freed, or gives them back. */
   adjust(change: number): void {
     this.#slots += change;
   }
 
   /** It has finished. */
-  discharge(borrower: Borrower): void {
-    const last = this.#borrowers.pop() as Borrower;
-    if (last !== borrower) this.#borrowers[this.#borrowers.indexOf(borrower)] = last;
+  discharge(holder: CreditHolder): void {
+    const last = this.#holders.pop() as CreditHolder;
+    if (last !== holder) this.#holders[this.#holders.indexOf(holder)] = last;
   }
 
   /** In a slot that has been taken from the credit. */
@@ -163,12 +163,12 @@ export class Credit {
   }
 
   #handOver(): void {
-    const borrowers = this.#borrowers;
+    const holders = this.#holders;
     const runs = this.#runs.splice(0, this.#count);
-    this.#borrowers = [];
+    this.#holders = [];
     this.#count = this.#timedRuns = 0;
-    for (const borrower of borrowers) borrower.open();
+    for (const holder of holders) holder.open();
     for (const run of runs) run.handOver();
-    for (const borrower of borrowers) borrower.feed();
+    for (const holder of holders) holder.feed();
   }
 }

@@ -1,17 +1,20 @@
 import { now } from '../clock.js';
 import { errorOf, type PoolError } from '../errors.js';
+import type { BreakerPolicy } from '../options/breaker.js';
 import type { Settings } from '../options/pool.js';
 import type { Terms } from '../options/terms.js';
 import type { Outcome, Reason, Sink } from '../protocol.js';
 import { Commands, page, status } from '../protocol.js';
 import { Adaptation } from './adaptation.js';
 import { Alarm } from './alarm.js';
+import { BacklogLimit } from './backlog.js';
 import { Channel, crossings, freePool } from './channel.js';
 import { Cooldowns } from './cooldowns.js';
 import { Credit } from './credit.js';
 import { Router } from './router.js';
 import { Keys } from './keys.js';
 import { Kinds } from './kinds.js';
+import { findParent } from './nesting.js';
 import type { Observer, SharedHandle, Watcher } from './ports.js';
 import { QuotaNames } from './quota-names.js';
 import { checkRequirements } from './requirements.js';
@@ -57,6 +60,9 @@ export class Driver implements Sink {
   /** Only with `perKey`. */
   readonly keys: Keys | undefined;
   readonly adaptation: Adaptation | undefined;
+  readonly breaker: BreakerPolicy | undefined;
+  readonly backlogLimit: BacklogLimit | undefined;
+  readonly isReentrant: boolean;
   readonly observer: Observer | undefined;
   readonly keepsStats: boolean;
   /** Once there has been one. */
@@ -84,6 +90,9 @@ export class Driver implements Sink {
     this.#host = host;
     this.observer = host.observer;
     this.keepsStats = settings.keepsStats;
+    this.breaker = settings.breaker;
+    this.isReentrant = settings.isReentrant;
+    this.backlogLimit = settings.maxEventLoopBusy < Infinity ? new BacklogLimit(settings.maxEventLoopBusy) : undefined;
     this.keys = settings.perKey && new Keys(this, settings.perKey);
     checkRequirements(this, settings.defaults);
     // Before the channel, whose id must not go unused if this throws.
@@ -99,6 +108,7 @@ export class Driver implements Sink {
     if (host.onIdle === undefined) unreachablePools.register(this.channel, this.channel.id);
     if (quotas !== undefined) this.journal.setQuotas(quotas);
     if (settings.rate !== undefined) this.journal.setRate(settings.rate);
+    if (settings.breaker !== undefined) this.journal.addBreaker(settings.breaker);
     this.adaptation = settings.adaptive && new Adaptation(this.journal, settings.adaptive);
     host.shared?.attach(this);
     this.renewCredit();
@@ -137,6 +147,20 @@ export class Driver implements Sink {
   prepare(): void {
     this.credit.end();
     if (this.keepsStats && this.#stampedAt !== crossings) this.#stamp();
+  }
+
+  /** Whether the scheduler has to know where a submission comes from, or how it finds the event loop. */
+  needsIntroduction(): boolean {
+    return (this.isReentrant && findParent(this) !== undefined) || this.backlogLimit?.isNear === true;
+  }
+
+  /** Straight before that submission. */
+  introduce(): void {
+    const parent = findParent(this);
+    // A parent on credit has no id until now.
+    this.prepare();
+    if (parent !== undefined) this.send.nest(parent.run.id);
+    else this.backlogLimit?.report(this.send);
   }
 
   /** `send.submit`, unless the credit covers it. Returns its ticket. */

@@ -6,6 +6,7 @@ import { lookupKey } from './lookup.js';
 export const NO_KEY = 0;
 
 interface Entry {
+  readonly key: string;
   readonly lookup: string | bigint;
   readonly id: number;
   users: number;
@@ -38,10 +39,10 @@ export class Keys {
   retain(key: string | undefined): number {
     if (key === undefined) return NO_KEY;
     const lookup = lookupKey(key);
-    if (this.policy.limitsFor === undefined || this.#byKey.get(lookup)?.users) return this.#use(lookup).id;
+    if (this.policy.limitsFor === undefined || this.#byKey.get(lookup)?.users) return this.#use(key, lookup).id;
     const limits = limitsOf(key, this.policy);
     const settings = limits === this.policy.defaults ? this.defaults : this.#settingsOf(limits);
-    const entry = this.#use(lookup);
+    const entry = this.#use(key, lookup);
     entry.isRemembered ||= hasWindows(limits);
     this.#driver.send.setKey(entry.id, settings);
     return entry.id;
@@ -49,13 +50,12 @@ export class Keys {
 
   /** For a cooldown, which needs none of the key's limits. */
   pin(key: string | undefined): number {
-    return key === undefined ? NO_KEY : this.#use(lookupKey(key)).id;
+    return key === undefined ? NO_KEY : this.#use(key, lookupKey(key)).id;
   }
 
   /** For a charge to the key. It keeps the limits that it had, if it is still known. */
   hold(key: string | undefined): number {
-    const lookup = key === undefined ? undefined : lookupKey(key);
-    return lookup !== undefined && this.#byKey.has(lookup) ? this.#use(lookup).id : this.retain(key);
+    return key !== undefined && this.#byKey.has(lookupKey(key)) ? this.pin(key) : this.retain(key);
   }
 
   release(id: number): void {
@@ -81,12 +81,17 @@ export class Keys {
     return this.#byId[id]?.cooledUntil ?? 0;
   }
 
-  #use(lookup: Entry['lookup']): Entry {
+  nameOf(id: number): string | undefined {
+    return this.#byId[id]?.key;
+  }
+
+  #use(key: string, lookup: Entry['lookup']): Entry {
     let entry = this.#byKey.get(lookup);
     if (entry === undefined) {
       const id = this.#freeIds.pop() ?? this.#byId.length;
-      const isRemembered = this.policy.isFair || hasWindows(this.policy.defaults);
-      entry = { lookup, id, users: 0, spell: -1, isRemembered, cooledUntil: 0 };
+      const isRemembered =
+        this.policy.isFair || hasWindows(this.policy.defaults) || this.#driver.breaker?.isPerKey === true;
+      entry = { key, lookup, id, users: 0, spell: -1, isRemembered, cooledUntil: 0 };
       this.#byKey.set(lookup, (this.#byId[id] = entry));
     }
     entry.users++;

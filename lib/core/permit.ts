@@ -1,21 +1,48 @@
+import { type Lender, WITHIN } from '../internal.js';
 import type { Terms } from '../options/terms.js';
-import type { Permit, TaskContext } from '../types.js';
+import { Reason, type Rejection } from '../protocol.js';
+import type { Permit } from '../types.js';
+import type { Context } from './context.js';
 import type { Driver } from './driver.js';
+import { runWithin } from './nesting.js';
 import type { Run } from './run.js';
 import { TaskJob } from './task.js';
 
 /** A task whose one attempt lasts until the caller releases it. */
-export function acquire(driver: Driver, terms: Terms, resolve: (permit: Permit) => void, reject: () => void): void {
-  const hold = (context: TaskContext): Promise<never> => {
-    resolve(permitFor(job, job.run as Run, context));
+class PermitJob extends TaskJob {
+  declare onGrant: (permit: Permit) => void;
+  /** The pool's `totalTimeout` bounds only the wait, so the scheduler knows it as a `maxWait`. */
+  declare waitsForDeadline: boolean;
+
+  override invoke(run: Run, context: Context): unknown {
+    this.onGrant(permitFor(this, run, context));
     // The permit reports to the run itself, so that the slot is free when `release` returns.
     return new Promise(ignore);
-  };
-  const job = new TaskJob(driver, { ...terms, retry: undefined }, hold, ignore, reject);
+  }
+
+  override reject(rejection: Rejection): void {
+    const isLate = this.waitsForDeadline && rejection.reason === Reason.QueueTimeout;
+    super.reject(isLate ? { ...rejection, reason: Reason.Deadline } : rejection);
+  }
+}
+
+export function acquire(
+  driver: Driver,
+  terms: Terms,
+  totalTimeout: number,
+  resolve: (permit: Permit) => void,
+  reject: () => void,
+): void {
+  const maxWait = Math.min(terms.maxWait, totalTimeout);
+  const job = new PermitJob(driver, { ...terms, maxWait, retry: undefined }, ignore, ignore, reject);
+  job.onGrant = resolve;
+  job.waitsForDeadline = totalTimeout <= terms.maxWait;
   job.submit();
 }
 
-function permitFor(job: TaskJob, { onValue, onError }: Run, context: TaskContext): Permit {
+function permitFor(job: TaskJob, run: Run, context: Context): Permit {
+  const { onValue, onError } = run;
+  const { driver } = job;
   let held = true;
   const release = (error?: unknown): void => {
     if (!held) return;
@@ -23,7 +50,7 @@ function permitFor(job: TaskJob, { onValue, onError }: Run, context: TaskContext
     if (error === undefined || error === null) job.runInAsyncScope(onValue, undefined, undefined);
     else job.runInAsyncScope(onError, undefined, error);
   };
-  return {
+  const permit: Permit & Lender = {
     get signal() {
       return context.signal;
     },
@@ -31,6 +58,8 @@ function permitFor(job: TaskJob, { onValue, onError }: Run, context: TaskContext
     charge: context.charge,
     [Symbol.dispose]: () => release(),
   };
+  if (driver.isReentrant) permit[WITHIN] = (work) => runWithin({ driver, run, context }, work);
+  return permit;
 }
 
 function ignore(): void {}

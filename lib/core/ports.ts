@@ -1,6 +1,6 @@
 // What the core needs of the parts that are built on it, so that it imports none of them.
 import type { Terms } from '../options/terms.js';
-import type { Outcome } from '../protocol.js';
+import type { Circuit, Outcome } from '../protocol.js';
 import type { Driver } from './driver.js';
 import type { Run } from './run.js';
 
@@ -14,6 +14,7 @@ export interface Observer {
   retry(terms: Terms, attempt: number, delay: number, error: unknown): void;
   /** The limit may have moved. */
   concurrency(reason: string): void;
+  breaker(key: string | undefined, circuit: Circuit): void;
 }
 
 /** This thread's handle on a shared limit. */

@@ -1,4 +1,13 @@
-import { type Cause, type Decisions, handleAt, Layout, lengthAt, type Reason, type Rejection } from '../protocol.js';
+import {
+  type Cause,
+  type Circuit,
+  type Decisions,
+  handleAt,
+  Layout,
+  lengthAt,
+  type Reason,
+  type Rejection,
+} from '../protocol.js';
 import { warnThrew } from '../warnings.js';
 import { Adaptation } from './adaptation.js';
 import type { Driver } from './driver.js';
@@ -40,6 +49,10 @@ export class Router implements Decisions {
     this.#driver.tickets.holderOf(ticket).reject?.(rejection);
   }
 
+  onRefuseFeed(ticket: number, rejection: Rejection): void {
+    this.#driver.tickets.holderOf(ticket).reject?.(rejection);
+  }
+
   onRetire(ticket: number): void {
     this.#driver.tickets.holderOf(ticket).retire();
   }
@@ -70,6 +83,10 @@ export class Router implements Decisions {
 
   onForget(key: number, spell: number): void {
     this.#driver.keys?.forget(key, spell);
+  }
+
+  onBreaker(key: number, circuit: Circuit): void {
+    this.#driver.observer?.breaker(this.#driver.keys?.nameOf(key), circuit);
   }
 
   onAdapt(cause: Cause): void {

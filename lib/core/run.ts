@@ -6,9 +6,11 @@ import type { Cost } from '../types.js';
 import { warn } from '../warnings.js';
 import { Bill } from './bill.js';
 import { Context } from './context.js';
+import { diagnose } from './diagnosis.js';
 import type { Driver } from './driver.js';
 import { type Job, kindOf, stopIfUnwanted, stopRun } from './job.js';
 import { NO_KEY } from './keys.js';
+import { runWithin } from './nesting.js';
 import { afterTurn, isTurnOverdue } from './turns.js';
 
 const BRIEF_CALL = 20;
@@ -26,7 +28,7 @@ const enum Phase {
 }
 
 /**
- * A task that holds a slot: it calls the attempts, and ends the task exactly once, in `#end`.
+ * A task that has started: it calls the attempts, and ends the task exactly once, in `#end`.
  * Runs are reused, callbacks and all, so that a task allocates no closure.
  */
 export class Run {
@@ -107,6 +109,11 @@ export class Run {
     if (isTurnOverdue(time)) return afterTurn(() => job.runInAsyncScope(this.attemptDeferred));
     this.#call(job);
   };
+
+  /** Whether the attempt that was given this context is still in flight. */
+  isCalling(context: Context): boolean {
+    return this.#context === context;
+  }
 
   /** Tells the scheduler of a run that began on credit. */
   handOver(): void {
@@ -198,7 +205,7 @@ export class Run {
     let state: 'fulfilled' | 'rejected' | 'pending' = 'fulfilled';
     let result: unknown;
     try {
-      result = job.invoke(this, context);
+      result = driver.isReentrant ? this.#invokeAsParent(job, context) : job.invoke(this, context);
       if ((typeof result === 'object' && result !== null) || typeof result === 'function') {
         // Any other `then` might call back twice, and the second time this run is another task's.
         const promise = (result as Promise<unknown>).then === then ? (result as Promise<unknown>) : follow(result);
@@ -212,6 +219,10 @@ export class Run {
     if (needsReport) this.#reportCall(calledAt, terms.timeout, bill);
     if (terms.mayBeCutShort && this.id === ON_CREDIT && state === 'pending') this.#noteTimeLimit(terms.deadline);
     if (state !== 'pending') this.#settled(state === 'fulfilled', result);
+  }
+
+  #invokeAsParent(job: Job, context: Context): unknown {
+    return runWithin({ driver: this.#driver, run: this, context }, () => job.invoke(this, context));
   }
 
   #reportCall(calledAt: number, timeout: number, bill: Bill | undefined): void {
@@ -254,10 +265,16 @@ export class Run {
   }
 
   #threw(job: Job, error: unknown): void {
-    const isOverload = this.#driver.adaptation?.isOverload(error);
-    // The hook may have aborted the task.
+    const driver = this.#driver;
+    const isOverload = driver.adaptation?.isOverload(error);
+    const isFailure = driver.breaker && diagnose(driver.breaker, error);
+    // A hook may have aborted the task.
     if (this.#job !== job) return;
-    if (isOverload !== undefined) this.#driver.send.judge(this.id, isOverload);
+    if (isOverload !== undefined) driver.send.judge(this.id, isOverload);
+    if (isFailure !== undefined) {
+      driver.prepare();
+      driver.send.diagnose(this.id, isFailure);
+    }
     this.#failed(job, Outcome.Failed, error);
   }
 
@@ -294,7 +311,14 @@ export class Run {
     if (retry === undefined || !wantsRetry) return this.#end(job, outcome, error);
     this.#lastError = error;
     this.#lastOutcome = outcome;
+    if (!retry.holdSlot) this.#rest(job.terms.priority);
     this.#driver.send.retry(this.id, this.attempts, retry, pause);
+  }
+
+  #rest(priority: number): void {
+    const driver = this.#driver;
+    const ticket: number = driver.issueTicket({ retire: () => driver.tickets.free(ticket) });
+    driver.send.rest(this.id, ticket, priority);
   }
 
   #end(job: Job, outcome: Outcome, value: unknown): void {

@@ -48,7 +48,12 @@ export class TaskJob extends AsyncResource implements Job, TicketHolder {
     const { driver, terms } = this;
     if (terms.signal !== undefined && !this.watch(terms.signal)) return;
     const kind = kindOf(this);
-    if (driver.credit.covers(terms) && !(terms.mayBeCutShort && terms.deadline < Infinity && terms.deadline <= now())) {
+    const needsIntroduction = driver.needsIntroduction();
+    if (
+      !needsIntroduction &&
+      driver.credit.covers(terms) &&
+      !(terms.mayBeCutShort && terms.deadline < Infinity && terms.deadline <= now())
+    ) {
       const run = (this.run = driver.credit.spend());
       run.take(this, terms.key, NO_KEY);
       return void resolved.then(run.attemptDeferred);
@@ -57,6 +62,7 @@ export class TaskJob extends AsyncResource implements Job, TicketHolder {
     // Commands share the time of the first that crosses with them. One that starts a wait needs its own.
     if (terms.maxWait < Infinity || terms.deadline < Infinity) driver.send.clock(now());
     if (terms.cost !== undefined) driver.send.price(driver.quotaNames().amountsOf(terms.cost));
+    if (needsIntroduction) driver.introduce();
     this.ticket = driver.submit(this, terms, kind, this.keyId);
   }
 

@@ -4,7 +4,7 @@ import type { Run } from './run.js';
 /** An idle pool keeps tables up to this size, and gives back what a larger burst left behind. */
 export const KEPT_ENTRIES = 1024;
 
-/** A task, a batch or a batch's feed. Each has the methods for the decisions that can be made about it. */
+/** A task, a batch, a batch's feed or a rest. Each has the methods for the decisions that can be made about it. */
 export interface TicketHolder {
   start?(run: Run): void;
   /** `start`, short of the call. */

@@ -1,8 +1,12 @@
+import { now } from '../clock.js';
 import { Reason } from '../protocol.js';
 import type { Driver } from './driver.js';
 import type { Watcher } from './ports.js';
 import { type Abortable, abortReason, unwatchSignal, watchSignal } from './signals.js';
 import { afterTurn } from './turns.js';
+
+/** How often a busy event loop is looked at. */
+const LOOP_POLL = 5;
 
 interface ReadyCaller extends Abortable {
   readonly signal: AbortSignal | undefined;
@@ -78,8 +82,9 @@ export class Waiting implements Watcher {
   #wakeReady(): void {
     const { isClosed, freeSlots, freePlaces, opensAt } = this.#driver.status();
     if (isClosed) return this.onClose();
-    const room = freeSlots + (this.#countsPlaces ? freePlaces : 0);
-    if (room === 0) this.checkAt = opensAt;
+    const isOverloaded = this.#driver.backlogLimit?.isExceeded === true;
+    const room = isOverloaded ? 0 : freeSlots + (this.#countsPlaces ? freePlaces : 0);
+    if (room === 0) this.checkAt = isOverloaded ? now() + LOOP_POLL : opensAt;
     while (this.#promised < room && this.#ready.size > 0) {
       this.#promised++;
       this.#remove(this.#readyInOrder.next().value as ReadyCaller).resolve();

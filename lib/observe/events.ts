@@ -4,7 +4,7 @@ import type { Driver } from '../core/driver.js';
 import type { Observer } from '../core/ports.js';
 import type { Run } from '../core/run.js';
 import type { Terms } from '../options/terms.js';
-import type { Outcome } from '../protocol.js';
+import type { Circuit, Outcome } from '../protocol.js';
 import { emitSafely } from '../warnings.js';
 import type { PoolEvents, TaskRecord } from './types.js';
 
@@ -13,6 +13,8 @@ type Load = Pick<TaskRecord, 'concurrency' | 'running'>;
 
 /** By `Outcome`. */
 const OUTCOMES = ['fulfilled', 'failed', 'timedOut', 'refused', 'evicted', 'expired', 'cancelled'] as const;
+/** By `Circuit`. */
+const CIRCUITS = ['closed', 'open', 'half-open'] as const;
 
 /** Builds and emits a pool's events. Nothing is built unless someone listens. */
 export class Events implements Observer {
@@ -58,6 +60,10 @@ export class Events implements Observer {
     if (this.#emitter.listenerCount('retry') === 0) return;
     const { name, kinds } = this.driver;
     this.#emit('retry', { pool: name, kind: kinds.label(terms.kind), attempt, delay, error });
+  }
+
+  breaker(key: Key, circuit: Circuit): void {
+    this.#emit('breaker', { pool: this.driver.name, key, state: CIRCUITS[circuit] });
   }
 
   #emit<Name extends keyof PoolEvents>(name: Name, event: PoolEvents[Name][0]): void {

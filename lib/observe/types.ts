@@ -1,7 +1,7 @@
 // The public types of statistics and events.
 
 /**
- * How a task ended. refused: turned away on arrival. expired: `maxWait` or `deadline` passed before it
+ * How a task ended. refused: turned away on arrival, or by the breaker. expired: `maxWait` or `deadline` passed before it
  * started. timedOut: `timeout` or `deadline` passed after. cancelled: by a signal, its batch, `clear` or `close`.
  * More may be added.
  */
@@ -75,4 +75,6 @@ export interface PoolEvents {
   retry: [event: { pool: string; kind: string; attempt: number; delay: number; error: unknown }];
   /** `reason` is 'set', or from `adaptive`: 'headroom', 'latency', 'overload' or 'probe'. */
   concurrency: [event: { pool: string; from: number; to: number; reason: string }];
+  /** It is 'half-open' from when a probe is let through. `key` is set for a breaker with `per: 'key'`. */
+  breaker: [event: { pool: string; key: string | undefined; state: 'open' | 'half-open' | 'closed' }];
 }

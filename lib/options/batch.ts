@@ -5,7 +5,7 @@ import { ITEM_OPTIONS, parseTerms, TASK_OPTIONS, type Terms } from './terms.js';
 
 /** A batch's options, checked, with their defaults filled in. */
 export interface Plan {
-  readonly terms: Terms;
+  terms: Terms;
   readonly concurrency: number;
   readonly onProgress: BatchOptions['onProgress'];
   readonly weightOf: ((item: never) => unknown) | undefined;

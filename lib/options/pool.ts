@@ -1,7 +1,16 @@
 import { Order, Overflow, type Settings as SchedulerSettings } from '../protocol.js';
 import type { AdaptiveOptions, PoolOptions, Quotas, Rate } from '../types.js';
 import { checkWithinBounds, parseAdaptive } from './adaptive.js';
-import { checkChoice, checkDuration, checkFinite, checkOptions, checkString } from './check.js';
+import { type BreakerPolicy, parseBreaker } from './breaker.js';
+import {
+  checkBoolean,
+  checkChoice,
+  checkDuration,
+  checkFinite,
+  checkOptions,
+  checkString,
+  checkTimeout,
+} from './check.js';
 import { type KeyPolicy, parseKeyPolicy } from './keys.js';
 import { checkConcurrency, checkMaxQueue, checkRate } from './limits.js';
 import { checkQuotas } from './quotas.js';
@@ -15,11 +24,16 @@ export interface Settings extends Omit<SchedulerSettings, 'perKey' | 'isFair'> {
   readonly quotas?: Quotas | undefined;
   readonly perKey?: KeyPolicy | undefined;
   readonly adaptive?: AdaptiveOptions | undefined;
+  readonly breaker?: BreakerPolicy | undefined;
+  readonly totalTimeout: number;
+  readonly maxEventLoopBusy: number;
+  readonly isReentrant: boolean;
 }
 
 const NAMES = new Set([
   ...['concurrency', 'maxQueue', 'name', 'overflow', 'order', 'abortGrace', 'maxWait', 'timeout', 'retry'],
   ...['retryBudget', 'rate', 'quotas', 'perKey', 'shared', 'adaptive'],
+  ...['totalTimeout', 'breaker', 'reentrant', 'maxEventLoopBusy'],
 ]);
 const BUDGET_NAMES = new Set(['ratio', 'minPerSecond']);
 const OVERFLOWS = { reject: Overflow.Reject, 'drop-lowest': Overflow.DropLowest, 'drop-oldest': Overflow.DropOldest };
@@ -28,7 +42,12 @@ const ABORT_GRACE = 30_000;
 
 export function parseSettings(options: PoolOptions): Settings {
   checkOptions('options', options, NAMES);
-  const { name = 'pool', overflow = 'reject', order = 'fifo', abortGrace = ABORT_GRACE } = options;
+  const { name = 'pool', abortGrace = ABORT_GRACE, reentrant = false } = options;
+  const { totalTimeout = Infinity, maxEventLoopBusy = Infinity } = options;
+  // Where callers give up, the oldest waiter is the one least worth serving.
+  const isTimed = checkTimeout('totalTimeout', totalTimeout) < Infinity;
+  const { overflow = isTimed ? 'drop-oldest' : 'reject', order = isTimed ? 'adaptive-lifo' : 'fifo' } = options;
+  const breaker = parseBreaker(options.breaker);
   const adaptive = parseAdaptive(options.adaptive);
   return {
     name: checkString('name', name),
@@ -40,10 +59,14 @@ export function parseSettings(options: PoolOptions): Settings {
     defaults: parseTerms(options, NO_TERMS, NAMES),
     rate: checkRate(options.rate),
     quotas: checkQuotas('quotas', options.quotas),
-    perKey: parseKeyPolicy(options.perKey),
+    perKey: parseKeyPolicy(options.perKey === undefined && breaker?.isPerKey ? {} : options.perKey),
     retryBudget: parseBudget(options),
     keepsStats: true,
     adaptive,
+    breaker,
+    totalTimeout,
+    maxEventLoopBusy: checkTimeout('maxEventLoopBusy', maxEventLoopBusy),
+    isReentrant: checkBoolean('reentrant', reentrant),
   };
 }
 
@@ -58,6 +81,9 @@ export function privateSettings(limit: number): Settings {
     defaults: NO_TERMS,
     retryBudget: undefined,
     keepsStats: false,
+    totalTimeout: Infinity,
+    maxEventLoopBusy: Infinity,
+    isReentrant: false,
   };
 }
 

@@ -1,4 +1,4 @@
-import { PoolError } from '../errors.js';
+import { isRefusal } from '../errors.js';
 import type { RetryOptions } from '../types.js';
 import {
   checkBoolean,
@@ -22,15 +22,16 @@ export interface RetryPolicy {
   readonly when: (error: unknown, attempt: number) => boolean;
   readonly after: RetryOptions['after'];
   readonly cooldown: RetryOptions['cooldown'];
+  readonly holdSlot: boolean;
 }
 
-const NAMES = new Set(['retries', 'delay', 'factor', 'maxDelay', 'jitter', 'when', 'after', 'cooldown']);
+const NAMES = new Set(['retries', 'delay', 'factor', 'maxDelay', 'jitter', 'when', 'after', 'cooldown', 'holdSlot']);
 const COOLDOWNS = { key: 'key', pool: 'pool' } as const;
 
 export function parseRetry(value: number | RetryOptions): RetryPolicy | undefined {
   const options = typeof value === 'object' ? value : { retries: checkLimit('retry', value, 0) };
   checkOptions('retry', options, NAMES);
-  const { retries, delay = 100, factor = 2, jitter = true, when, after, cooldown } = options;
+  const { retries, delay = 100, factor = 2, jitter = true, holdSlot = true, when, after, cooldown } = options;
   // Those who set a cooldown are told to wait by the minute.
   const { maxDelay = cooldown === undefined ? 30_000 : 120_000 } = options;
   const policy = {
@@ -39,6 +40,7 @@ export function parseRetry(value: number | RetryOptions): RetryPolicy | undefine
     factor: checkFinite('retry.factor', factor, 0),
     maxDelay: checkDuration('retry.maxDelay', maxDelay),
     jitter: checkBoolean('retry.jitter', jitter),
+    holdSlot: checkBoolean('retry.holdSlot', holdSlot),
     when: checkHook('retry.when', when) ?? isNoRefusal,
     after: checkHook('retry.after', after),
     cooldown: cooldown === undefined ? undefined : checkChoice('retry.cooldown', cooldown, COOLDOWNS),
@@ -50,7 +52,7 @@ export function parseRetry(value: number | RetryOptions): RetryPolicy | undefine
 
 /** Retrying a refusal would add to the overload that caused it. */
 function isNoRefusal(error: unknown): boolean {
-  return !(error instanceof PoolError) || error.started || error.code === 'TASK_TIMEOUT';
+  return !isRefusal(error);
 }
 
 export function checkCooldown(duration: unknown): number {

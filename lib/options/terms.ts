@@ -70,6 +70,15 @@ export function parseTerms(options: TaskOptions | undefined, defaults: Terms, kn
   return terms;
 }
 
+/** For a submission that is made now. */
+export function withinTime(terms: Terms, totalTimeout: number): Terms {
+  if (totalTimeout === Infinity) return terms;
+  const { priority, maxWait, timeout, retry, signal, kind, weight, key, cost } = terms;
+  const deadline = Math.min(terms.deadline, now() + totalTimeout);
+  // Spelt out, so that it has the shape of every other.
+  return { priority, maxWait, timeout, deadline, retry, signal, kind, weight, key, cost, mayBeCutShort: true };
+}
+
 function parseDeadline(deadline: Date | number): number {
   const isDate = typeof deadline === 'object' && types.isDate(deadline);
   const instant = isDate ? deadline.getTime() : deadline;

@@ -12,23 +12,29 @@ impl Scheduler {
     pub(super) fn submit(&mut self, ticket: Ticket, terms: Terms, kind: KindId, key: KeyId) {
         let Terms { priority, max_wait, deadline, weight } = terms;
         let load = Load { weight, key };
-        let waiter = Waiter { rank: Rank::of(priority), deadline, since: self.now, load, kind, feed: None };
+        let is_nested = self.join_family(ticket);
+        let waiter = Waiter { is_nested, ..Waiter::new(Rank::of(priority), deadline, self.now, load, kind) };
         self.ledger.count(kind, Counter::Submitted, self.now);
         self.tickets.open_waiter(ticket, waiter);
         self.queue.costs.set(ticket, self.price.take().as_deref());
-        if self.is_welcome(ticket, deadline) {
+        if self.is_welcome(ticket, terms, key, is_nested) {
             self.admit(ticket, ticket, max_wait);
         }
     }
 
     /// False if it was refused, whatever the room.
     #[inline]
-    pub(super) fn is_welcome(&mut self, ticket: Ticket, deadline: Millis) -> bool {
+    pub(super) fn is_welcome(&mut self, ticket: Ticket, terms: Terms, key: KeyId, is_nested: bool) -> bool {
         self.receipt.refusal = None;
-        if self.is_closed() {
+        let backlog = self.backlog.take().filter(|_| !is_nested);
+        if self.is_closed() && !is_nested {
             self.refuse(ticket, Reason::Closed);
-        } else if deadline <= self.now {
+        } else if terms.deadline <= self.now {
             self.refuse(ticket, Reason::Deadline);
+        } else if self.breaking.is_some() && self.breaker_refuses(key) && !self.joins_probe(ticket, key) {
+            self.refuse(ticket, Reason::CircuitOpen);
+        } else if backlog.is_some_and(|backlog| self.shedder.refuses(Rank::of(terms.priority), backlog)) {
+            self.refuse(ticket, Reason::Overloaded);
         }
         self.receipt.refusal.is_none()
     }
@@ -49,10 +55,13 @@ impl Scheduler {
             return;
         }
         let has_claim = self.claims.as_ref().is_some_and(|claims| claims.held_by(ticket) > 0);
-        if max_wait == 0.0 && !has_claim {
+        if max_wait == 0.0 && !has_claim && !(waiter.is_nested && self.awaits_permit_to_borrow(ticket)) {
             return self.refuse(owner, Reason::QueueTimeout);
         }
-        if !has_claim && let Some(reason) = self.excess(waiter.load.key) {
+        if !has_claim
+            && !waiter.is_nested
+            && let Some(reason) = self.excess(waiter.load.key)
+        {
             let victim = self.victim(ticket, reason);
             if victim == ticket {
                 return self.refuse(owner, reason);
@@ -98,7 +107,14 @@ impl Scheduler {
 
     /// The one way out for a submission that will start nothing more. A batch goes with any of its waiters.
     fn turn_away(&mut self, ticket: Ticket, reason: Reason, outcome: Outcome) -> Option<Rejection> {
-        let ticket = self.tickets.find_waiter(ticket).and_then(|waiter| waiter.feed).map_or(ticket, |feed| feed.batch);
+        if self.tickets.find_waiter(ticket).is_some_and(|waiter| waiter.is_retry) {
+            let id = self.rests.run_of(ticket);
+            if !self.runs.get(id).phase.is_over() {
+                self.interrupt(id, reason);
+            }
+            return None;
+        }
+        let ticket = self.tickets.find_waiter(ticket).map_or(ticket, |waiter| waiter.owner(ticket));
         let batch = self.tickets.find_batch(ticket);
         if !self.tickets.is_open(ticket) || batch.is_some_and(|batch| batch.has_ended) {
             return None;
@@ -115,6 +131,7 @@ impl Scheduler {
         self.decide(Decision::Reject { ticket, rejection });
         if let Some(Waiter { kind, .. }) = waiter.filter(|_| !is_batch) {
             self.ledger.count(kind, outcome.into(), self.now);
+            self.leave_family(ticket);
             self.tickets.close(ticket);
         } else {
             // Only the caller knows which items it has read, so it counts those itself.
@@ -124,7 +141,12 @@ impl Scheduler {
     }
 
     /// When there should be room for a caller who is turned away now.
-    fn retry_after(&self, waiter: Option<(Ticket, Waiter)>, reason: Reason) -> Millis {
+    pub(super) fn retry_after(&self, waiter: Option<(Ticket, Waiter)>, reason: Reason) -> Millis {
+        match reason {
+            Reason::Overloaded => return self.shedder.time_to_clear(),
+            Reason::CircuitOpen => return self.time_to_probe(waiter.map_or(NO_KEY, |(_, waiter)| waiter.load.key)),
+            _ => {}
+        }
         let (pace, cost) = (&self.ledger.pace, waiter.map_or(UNIT_COST, |(ticket, _)| self.queue.costs.of(ticket)));
         let key = waiter.and_then(|(_, waiter)| {
             self.queue.find_key(waiter.load.key).zip(self.without_slot().find_key(waiter.load.key))
@@ -155,7 +177,10 @@ impl Scheduler {
         for ticket in 0..self.tickets.end() {
             let is_waiting = match self.tickets.find_batch(ticket) {
                 Some(batch) => batch.has_items_left(|feed| self.lacks_slot(feed), &self.tickets.feed_links),
-                None => self.tickets.find_waiter(ticket).is_some_and(|it| it.feed.is_none() && self.lacks_slot(ticket)),
+                None => self
+                    .tickets
+                    .find_waiter(ticket)
+                    .is_some_and(|it| it.feed.is_none() && !it.is_retry && self.lacks_slot(ticket)),
             };
             if is_waiting {
                 self.reject(ticket, Reason::Cleared);
@@ -177,6 +202,13 @@ impl Scheduler {
         if self.claims.is_some() {
             self.seek_claim(ticket);
         }
+        let waiter = *self.tickets.waiter(ticket);
+        if waiter.is_nested {
+            self.seek_loan(ticket, &waiter);
+        }
+        if waiter.feed.is_some() && self.breaking.is_some() {
+            self.screen_feed(ticket, waiter.load.key);
+        }
     }
 
     #[inline]
@@ -185,15 +217,21 @@ impl Scheduler {
         if let Some(claims) = &mut self.claims {
             claims.forget(ticket);
         }
+        if let Some(families) = &mut self.families {
+            families.forget(ticket);
+        }
     }
 
     #[inline]
     pub(super) fn entry(&mut self, ticket: Ticket) -> Entry {
-        let Waiter { rank, load, feed, .. } = *self.tickets.waiter(ticket);
-        let Some(feed) = feed else { return Entry { rank, load, batch: None, pinned: false, watches_key: false } };
+        let Waiter { rank, load, feed, is_retry, is_nested, .. } = *self.tickets.waiter(ticket);
+        let Some(feed) = feed else {
+            let watches_key = is_retry && self.batch_of(ticket).is_some();
+            return Entry { rank, load, batch: None, pinned: is_retry || is_nested, watches_key };
+        };
         let batch = self.tickets.batch(feed.batch);
         // Until it starts, a batch answers for its place with its first waiter.
-        let pinned = batch.has_started || batch.feeds.oldest() != Some(ticket);
+        let pinned = is_nested || batch.has_started || batch.feeds.oldest() != Some(ticket);
         Entry { rank, load, batch: Some(feed.batch), pinned, watches_key: feed.looks_past || !batch.parked.is_empty() }
     }
 }

@@ -2,12 +2,20 @@
 
 use super::Scheduler;
 use super::adaptive::Verdict;
+use super::breaker::Health;
 use super::limits::Limit;
 use super::message::{Decision, Millis, NEVER, NO_KEY, Reason, RunId};
 use super::runs::{Phase, Run};
 use crate::stats::Outcome;
 
 impl Scheduler {
+    pub(super) fn enter(&mut self, id: RunId, phase: Phase) {
+        if self.runs.get(id).phase == Phase::Queued {
+            self.unqueue_retry(id);
+        }
+        self.runs.enter(id, phase);
+    }
+
     pub(super) fn called(&mut self, id: RunId, at: Millis, times_out_at: Millis) {
         let run = self.runs.get(id);
         let (is_over, key, was_reserved) =
@@ -21,7 +29,7 @@ impl Scheduler {
             self.queue.update_key(key, |key| note(&mut key.limits));
         }
         if !is_over && times_out_at < NEVER {
-            self.runs.enter(id, Phase::Attempting { times_out_at });
+            self.enter(id, Phase::Attempting { times_out_at });
         }
         self.begin_sample(id, at);
     }
@@ -29,7 +37,7 @@ impl Scheduler {
     #[inline]
     pub(super) fn finish(&mut self, id: RunId, outcome: Outcome) {
         self.count_end(id, outcome);
-        self.ledger.pace.slot_freed(self.now, self.now - self.runs.get(id).times.started_at);
+        self.note_slot_freed(id);
         self.release(id);
     }
 
@@ -46,8 +54,24 @@ impl Scheduler {
 
     pub(super) fn detach(&mut self, id: RunId, outcome: Outcome) {
         self.count_end(id, outcome);
-        self.runs.enter(id, Phase::Answered);
+        self.enter(id, Phase::Answered);
         self.runs.begin_overrun(id, self.now + self.settings.abort_grace);
+    }
+
+    /// The attempt that timed out has returned, or has been abandoned.
+    pub(super) fn settled(&mut self, id: RunId) {
+        self.runs.end_overrun(id);
+        self.trial_returned(id);
+        self.end_family(id);
+        self.begin_rest(id);
+    }
+
+    #[inline]
+    pub(super) fn note_slot_freed(&mut self, id: RunId) {
+        if self.runs.get(id).held.pool > 0 {
+            let held = self.time_in_slot(id);
+            self.ledger.pace.slot_freed(self.now, held);
+        }
     }
 
     pub(super) fn fire_run_timers(&mut self) {
@@ -58,10 +82,11 @@ impl Scheduler {
             } else if let Phase::Pausing { .. } = phase {
                 self.end_pause(id);
             } else {
-                self.runs.enter(id, Phase::UNTIMED);
+                self.enter(id, Phase::UNTIMED);
                 self.runs.begin_overrun(id, self.now + self.settings.abort_grace);
                 self.decide(Decision::Interrupt { run: id, reason: Reason::TaskTimeout });
                 self.end_sample(id, Verdict::Overload);
+                self.end_trial(id, Health::Hanging);
             }
         }
         while let Some(run) = self.runs.graces.pop_due(self.now) {
@@ -81,7 +106,7 @@ impl Scheduler {
         if reason != Reason::Deadline {
             self.end_sample(id, Verdict::Unrelated);
         }
-        self.runs.enter(id, Phase::Interrupted);
+        self.enter(id, Phase::Interrupted);
         self.decide(Decision::Interrupt { run: id, reason });
     }
 
@@ -92,5 +117,6 @@ impl Scheduler {
         if !matches!(phase, Phase::Answered) {
             self.ledger.ended(kind, outcome, times, self.now);
         }
+        self.end_trial(id, outcome.into());
     }
 }

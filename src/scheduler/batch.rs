@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use super::Scheduler;
 use super::limits::{Cost, Limit, NO_COST, Need, Slots};
-use super::message::{Decision, Load, NO_KEY, Reason, Remaining, Terms, Ticket};
+use super::message::{Decision, Load, NO_KEY, Reason, Rejection, Remaining, Terms, Ticket};
 use super::queue::list::{Links, List};
 use super::queue::{Entry, Overflow, Rank};
 use super::tickets::{Feed, Waiter};
@@ -19,10 +19,12 @@ pub struct Batch {
     kind: KindId,
     /// Its own limit.
     pub slots: Slots,
+    /// Items that have given up their slots until a retry.
+    pub resting: u32,
     pub feeds: List,
     /// Of one item from each feed.
     pub fed_weight: u64,
-    /// The waiters that stand outside the queue, by their key's tally if keys share fairly, and then in order.
+    /// The waiters that stand outside the queue: retries, and then by their key's tally if keys share fairly, in order.
     pub parked: BTreeSet<(Rank, u64, Ticket)>,
     parkings: u64,
     remaining: Remaining,
@@ -30,6 +32,7 @@ pub struct Batch {
     holds: u32,
     pub has_started: bool,
     pub has_ended: bool,
+    is_nested: bool,
 }
 
 impl Batch {
@@ -74,10 +77,12 @@ impl Holds {
 
 impl Scheduler {
     pub(super) fn open_batch(&mut self, ticket: Ticket, terms: Terms, kind: KindId, limit: u64, has_started: bool) {
+        let is_nested = self.join_family(ticket);
         let batch = Batch {
             terms,
             kind,
             slots: Slots::new(limit),
+            resting: 0,
             feeds: List::default(),
             fed_weight: 0,
             parked: BTreeSet::new(),
@@ -86,24 +91,26 @@ impl Scheduler {
             holds: 0,
             has_started,
             has_ended: false,
+            is_nested,
         };
         self.tickets.open_batch(ticket, batch);
         // One that began on credit has been accepted, and its running items are about to be adopted.
-        if has_started || self.is_welcome(ticket, terms.deadline) {
+        if has_started || self.is_welcome(ticket, terms, NO_KEY, is_nested) {
             self.tickets.expiries.set(ticket, terms.deadline);
         }
     }
 
     /// Refuses a batch whose first item would be refused, whatever that item is.
     pub(super) fn probe(&mut self, ticket: Ticket) {
-        let Some(Terms { priority, max_wait, .. }) = self.live_batch(ticket).map(|batch| batch.terms) else { return };
+        let batch = self.live_batch(ticket).filter(|batch| !batch.is_nested);
+        let Some(Terms { priority, max_wait, .. }) = batch.map(|batch| batch.terms) else { return };
         if self.has_slot_for(1, NO_COST) {
             return;
         }
         if max_wait == 0.0 {
             return self.refuse(ticket, Reason::QueueTimeout);
         }
-        if self.free_places() > 0 {
+        if self.queued() < self.settings.max_queue {
             return;
         }
         let load = Load { weight: 1, key: NO_KEY };
@@ -119,7 +126,7 @@ impl Scheduler {
 
     pub(super) fn has_slot_for(&self, weight: u64, cost: &Cost) -> bool {
         let (count, claimed) = self.claimed();
-        let is_allowed = self.limits.allow_locally(Need { weight, claimed: 0, cost });
+        let is_allowed = self.limits.allow_locally(Need::new(weight, cost));
         is_allowed && self.limits.slots.fits_beside(claimed, weight) && count < self.limits.rate.available()
     }
 
@@ -133,13 +140,14 @@ impl Scheduler {
         looks_past: bool,
     ) {
         self.queue.costs.set(ticket, self.price.take().as_deref());
-        let Some(&Batch { terms, kind, has_started, mut feeds, .. }) = self.live_batch(batch) else {
+        let Some(&Batch { terms, kind, has_started, is_nested, mut feeds, .. }) = self.live_batch(batch) else {
             return self.decide(Decision::Retire { ticket });
         };
         let is_refilled = remaining == Remaining::Ready;
         let feed = Some(Feed { batch, count: count as u16, is_refilled, looks_past, is_passed: false });
         let rank = Rank::of(terms.priority);
-        self.tickets.open_waiter(ticket, Waiter { rank, deadline: terms.deadline, since: self.now, load, kind, feed });
+        let waiter = Waiter { feed, is_nested, ..Waiter::new(rank, terms.deadline, self.now, load, kind) };
+        self.tickets.open_waiter(ticket, waiter);
         let is_first = !has_started && feeds.is_empty();
         self.tickets.feed_links.push(&mut feeds, ticket);
         let state = self.tickets.batch(batch);
@@ -178,9 +186,11 @@ impl Scheduler {
 
     fn report_each_held(&mut self) {
         while let Some(ticket) = self.queue.take_held() {
-            let Some(feed) = self.tickets.find_waiter(ticket).and_then(|waiter| waiter.feed) else { continue };
-            self.unpark(feed.batch);
-            self.look_past(ticket);
+            let Some(batch) = self.batch_of(ticket) else { continue };
+            self.unpark(batch);
+            if !self.tickets.waiter(ticket).is_retry {
+                self.look_past(ticket);
+            }
         }
     }
 
@@ -214,6 +224,7 @@ impl Scheduler {
         let state = self.tickets.batch(batch);
         state.slots.vacate(weight);
         if state.has_ended {
+            self.unpark(batch);
             return self.retire_if_done(batch);
         }
         if let Some(first) = state.feeds.oldest().filter(|_| self.claims.is_some()) {
@@ -225,27 +236,44 @@ impl Scheduler {
     /// A waiter whose batch is at its own limit stands outside the queue, where it holds nobody back.
     #[inline]
     pub(super) fn park_if_full(&mut self, ticket: Ticket) -> bool {
-        let (Waiter { load, rank, .. }, batch) = (*self.tickets.waiter(ticket), self.tickets.feed(ticket).batch);
-        if self.tickets.batch(batch).slots.fits(load.weight) {
-            return false;
-        }
+        let Waiter { load, rank, is_retry, .. } = *self.tickets.waiter(ticket);
+        let batch = self.batch_of(ticket).filter(|batch| !self.tickets.batch(*batch).slots.fits(load.weight));
+        let Some(batch) = batch else { return false };
         self.dequeue(ticket);
         let tally = Rank::of(self.queue.tally(load.key, rank));
         let state = self.tickets.batch(batch);
         state.parkings += 1;
-        state.parked.insert((tally, state.parkings, ticket));
+        state.parked.insert(if is_retry { (Rank::default(), 0, ticket) } else { (tally, state.parkings, ticket) });
         true
     }
 
     /// One at a time, so that a start costs the same however many there are. If its key holds it, the next follows.
     #[inline]
-    fn unpark(&mut self, batch: Ticket) {
+    pub(super) fn unpark(&mut self, batch: Ticket) {
         let Some(&(.., ticket)) = self.tickets.batch(batch).parked.first() else { return };
         let weight = self.tickets.waiter(ticket).load.weight;
         if self.tickets.batch(batch).slots.fits(weight) {
             self.tickets.batch(batch).parked.pop_first();
             self.enqueue(ticket);
         }
+    }
+
+    /// Turns one feed away, and leaves it to the caller whether the batch goes on.
+    pub(super) fn refuse_item(&mut self, ticket: Ticket, reason: Reason) {
+        let waiter = *self.tickets.waiter(ticket);
+        let (outcome, retry_after_ms) = (reason.outcome(false), self.retry_after(Some((ticket, waiter)), reason));
+        self.hold_for_refill(ticket);
+        self.close_feed(ticket);
+        let rejection = Rejection { reason, outcome, retry_after_ms, submitted_at: waiter.since };
+        self.decide(Decision::RefuseFeed { ticket, rejection });
+        self.unpark(waiter.owner(ticket));
+    }
+
+    /// Of a feed, or of an item's retry.
+    #[inline]
+    pub(super) fn batch_of(&self, ticket: Ticket) -> Option<Ticket> {
+        let waiter = self.tickets.find_waiter(ticket)?;
+        if waiter.is_retry { self.runs.find(self.rests.run_of(ticket))?.batch } else { Some(waiter.feed?.batch) }
     }
 
     pub(super) fn end_batch(&mut self, batch: Ticket) {
@@ -256,7 +284,8 @@ impl Scheduler {
             self.close_feed(ticket);
             self.decide(Decision::Retire { ticket });
         }
-        self.tickets.batch(batch).parked.clear();
+        self.tickets.batch(batch).parked.retain(|(_, parking, _)| *parking == 0);
+        self.unpark(batch);
         self.holds.remove(self.tickets.batch(batch), u32::MAX);
         self.tickets.expiries.cancel(batch);
         self.tickets.batch(batch).has_ended = true;
@@ -308,7 +337,9 @@ impl Scheduler {
     }
 
     fn retire_if_done(&mut self, batch: Ticket) {
-        if self.tickets.batch(batch).slots.used() == 0 {
+        let state = self.tickets.batch(batch);
+        if state.slots.used() == 0 && state.resting == 0 {
+            self.leave_family(batch);
             self.tickets.ended_batches -= 1;
             self.tickets.close(batch);
             self.decide(Decision::Retire { ticket: batch });

@@ -24,7 +24,7 @@ impl Scheduler {
             starts,
             places: if is_open && self.is_full() { self.free_places() } else { 0 },
             priority: next.map_or(NEVER, |waiter| waiter.rank.priority()),
-            running: self.runs.len(),
+            running: self.runs.with_slot(),
             concurrency: self.concurrency(),
             reports_calls: self.counts_calls() || self.sampler.is_some(),
         }
@@ -44,6 +44,7 @@ impl Scheduler {
     pub(super) fn pass(&mut self, id: RunId, outcome: Outcome, ticket: Ticket) {
         let Waiter { kind, deadline, since, .. } = *self.tickets.waiter(ticket);
         let (ended, times) = (*self.runs.get(id), Times { submitted_at: since, started_at: self.now });
+        self.end_trial(id, outcome.into());
         self.ledger.ended(ended.kind, outcome, ended.times, self.now);
         self.ledger.pace.slot_freed(self.now, self.now - ended.times.started_at);
         self.ledger.started(kind, times, self.now);
@@ -52,12 +53,18 @@ impl Scheduler {
         *self.runs.get(id) = Run { kind, deadline, times, phase: Phase::UNTIMED, ..ended };
         self.runs.alarms.set(id, deadline);
         self.runs.costs.set(id, self.queue.costs.find(ticket));
+        self.begin_trial(id);
         self.passes = self.passes.saturating_add(1);
     }
 
     /// Nothing is under way that the caller has yet to hear of or to answer.
     fn is_settled(&self) -> bool {
-        self.gives_credit() && !self.has_decisions() && self.runs.first_due().is_none() && self.holds.is_empty()
+        self.gives_credit()
+            && !self.has_decisions()
+            && self.runs.first_due().is_none()
+            && self.holds.is_empty()
+            && self.borrower_need().is_none()
+            && self.limits.breaker.as_ref().is_none_or(|breaker| breaker.is_calm())
     }
 
     /// A slot that comes free is all that the next waiter needs.
@@ -67,6 +74,8 @@ impl Scheduler {
             && !self.is_paused()
             && !self.counts_calls()
             && self.queue.is_fifo()
+            && self.rests.is_empty()
+            && self.families.as_ref().is_none_or(|families| families.is_empty())
             && self.limits.room().starts > 0
     }
 
@@ -85,6 +94,9 @@ impl Scheduler {
         self.ledger.started(kind, times, self.now);
         self.ledger.ended(kind, outcome, times, self.now);
         self.ledger.pace.slot_freed(self.now, ended_at - times.started_at);
+        if outcome == Outcome::Fulfilled {
+            self.note_success();
+        }
     }
 
     pub(super) fn adopt(&mut self, id: RunId, batch: Option<Ticket>, kind: KindId, deadline: Millis, times: Times) {
@@ -95,21 +107,9 @@ impl Scheduler {
         if let Some(batch) = batch {
             self.tickets.batch(batch).slots.occupy(1);
         }
-        let (load, phase) = (PLAIN, Phase::UNTIMED);
-        let run = Run {
-            batch,
-            kind,
-            load,
-            times,
-            deadline,
-            phase,
-            is_announced: true,
-            has_reservation: false,
-            is_overrunning: false,
-            is_due_in_key: false,
-            is_postponed: false,
-        };
         self.runs.costs.set(id, None);
-        self.open_run(id, run);
+        self.runs.insert(id, Run { is_announced: true, ..Run::new(batch, kind, PLAIN, times, deadline) });
+        self.occupy(id);
+        self.begin_trial(id);
     }
 }

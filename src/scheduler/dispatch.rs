@@ -2,9 +2,10 @@
 
 use super::Scheduler;
 use super::accounting::Times;
+use super::breaker::Health;
 use super::limits::{Blocker, Limit, NO_COST, Need};
 use super::message::{Decision, Load, NO_KEY, RunId, Ticket};
-use super::runs::{Phase, Run};
+use super::runs::{Held, Run};
 use super::tickets::Waiter;
 use crate::stats::Counter;
 
@@ -14,9 +15,15 @@ impl Scheduler {
         self.queue.observe();
         // Most commands find the queue empty or the slots full.
         let may_start = self.queue.len() > 0 && (self.limits.slots.fits(1) || self.claims.is_some());
-        if may_start || self.runs.first_due().is_some() || self.queue.any_held() {
+        if may_start || self.runs.first_due().is_some() || self.queue.any_held() || self.has_errands() {
             self.dispatch_waiting();
         }
+    }
+
+    #[inline(always)]
+    fn has_errands(&self) -> bool {
+        self.families.as_ref().is_some_and(|families| families.ready() > 0)
+            || self.breaking.as_ref().is_some_and(|breaking| breaking.any_doomed())
     }
 
     fn dispatch_waiting(&mut self) {
@@ -24,10 +31,21 @@ impl Scheduler {
         while let Some(id) = self.runs.first_due()
             && self.try_retry(id)
         {}
-        self.report_held();
-        while self.runs.first_due().is_none() && self.start_next() {
-            self.queue.observe();
+        loop {
             self.report_held();
+            while self.has_errands() {
+                self.refuse_doomed();
+                self.start_borrowers();
+                self.report_held();
+                if self.borrower_need().is_some() {
+                    self.refuse_doomed();
+                    break;
+                }
+            }
+            if self.runs.first_due().is_some() || self.borrower_need().is_some() || !self.start_next() {
+                break;
+            }
+            self.queue.observe();
         }
         if self.claims.is_some() {
             self.hand_out_claims();
@@ -36,8 +54,8 @@ impl Scheduler {
 
     /// False if the waiter that is next cannot start.
     #[inline]
-    fn start_next(&mut self) -> bool {
-        let least = Need { weight: 1, claimed: self.claimed().1, cost: NO_COST };
+    pub(super) fn start_next(&mut self) -> bool {
+        let least = Need { claimed: self.claimed().1, ..Need::new(1, NO_COST) };
         if let Some(block) = self.limits.block(least) {
             if self.queue.is_fair() && self.queue.next().is_some() {
                 self.scarcity.note(block.by, NO_COST, &self.limits, self.now);
@@ -45,7 +63,7 @@ impl Scheduler {
             return false;
         }
         let Some((ticket, waiter)) = self.next_waiter() else { return false };
-        if waiter.feed.is_some() && self.park_if_full(ticket) {
+        if (waiter.feed.is_some() || waiter.is_retry) && self.park_if_full(ticket) {
             return true;
         }
         if let Some(block) = self.limits.block(self.need_of(ticket, &waiter)) {
@@ -78,58 +96,79 @@ impl Scheduler {
 
     #[inline]
     pub(super) fn need_of(&self, ticket: Ticket, waiter: &Waiter) -> Need<'_> {
-        Need { weight: waiter.load.weight, claimed: self.claimed().1, cost: self.queue.costs.of(ticket) }
+        Need { claimed: self.claimed().1, ..Need::new(waiter.load.weight, self.queue.costs.of(ticket)) }
     }
 
-    /// Of the attempt that is next to start.
-    pub(super) fn next_need(&self) -> Option<Need<'_>> {
-        if let Some(id) = self.runs.first_due() {
-            return Some(Need::of_retry(self.runs.costs.of(id)));
-        }
-        let (ticket, waiter) = (self.queue.len() > 0).then(|| self.next_waiter())??;
-        Some(self.need_of(ticket, &waiter))
+    /// Of the attempts that are next to start: a retry and a borrower, or else a waiter.
+    pub(super) fn next_needs(&self) -> impl Iterator<Item = Need<'_>> {
+        let (retry, borrower) =
+            (self.runs.first_due().map(|id| Need::of_retry(self.runs.costs.of(id))), self.borrower_need());
+        let is_turn = self.queue.len() > 0 && retry.is_none() && borrower.is_none();
+        let waiter = is_turn.then(|| self.next_waiter()).flatten().map(|(ticket, it)| self.need_of(ticket, &it));
+        retry.or(waiter).into_iter().chain(borrower)
     }
 
     /// Of a waiter that is out of the queue.
     #[inline]
     pub(super) fn start(&mut self, ticket: Ticket, waiter: Waiter) {
-        let Waiter { kind, load, deadline, since: submitted_at, feed, .. } = waiter;
         if self.claims.is_some() {
-            self.spend_claim(ticket, load);
+            self.spend_claim(ticket, waiter.load);
         }
-        let run = self.runs.issue_id();
+        self.begin(ticket, waiter, Held::all(waiter.load));
+    }
+
+    #[inline]
+    pub(super) fn begin(&mut self, ticket: Ticket, waiter: Waiter, held: Held) -> RunId {
+        let Waiter { kind, load, deadline, since: submitted_at, feed, .. } = waiter;
+        if waiter.is_retry {
+            return self.resume(ticket, held);
+        }
+        let (run, times) = (self.runs.issue_id(), Times { submitted_at, started_at: self.now });
         self.runs.costs.set(run, self.queue.costs.find(ticket));
-        self.open_run(
-            run,
-            Run {
-                batch: feed.map(|feed| feed.batch),
-                kind,
-                load,
-                times: Times { submitted_at, started_at: self.now },
-                deadline,
-                phase: Phase::UNTIMED,
-                is_announced: false,
-                has_reservation: false,
-                is_overrunning: false,
-                is_due_in_key: false,
-                is_postponed: false,
-            },
-        );
+        self.runs.insert(run, Run { held, ..Run::new(feed.map(|feed| feed.batch), kind, load, times, deadline) });
+        self.occupy(run);
+        self.begin_trial(run);
         if self.queue.is_fair() {
             self.charge_start(run, waiter.rank, feed.is_some());
         }
+        if waiter.is_nested {
+            self.child_started(run, ticket, &waiter);
+        }
         let (running, concurrency) = (self.running() as u32, self.concurrency());
         self.decide(Decision::Start { ticket, run, submitted_at, running, concurrency });
-        if feed.is_some() { self.item_started(ticket) } else { self.tickets.close(ticket) }
+        if feed.is_some() {
+            self.item_started(ticket)
+        } else {
+            self.tickets.close(ticket)
+        }
+        run
     }
 
-    /// Takes all that a run holds. `release` gives it back.
+    /// Takes all that a run holds, and sets its attempt aside. `give_back` undoes the former.
     #[inline]
-    pub(super) fn open_run(&mut self, id: RunId, run: Run) {
-        let has_reservation = self.reserve(id, run.load);
-        self.limits.occupy(run.load.weight);
-        self.queue.occupy(run.load);
-        self.runs.insert(id, Run { has_reservation, ..run });
+    pub(super) fn occupy(&mut self, id: RunId) {
+        let Run { load, held, .. } = *self.runs.get(id);
+        self.runs.get(id).has_reservation = self.reserve(id, Load { weight: held.pool, ..load });
+        self.limits.occupy(held.pool);
+        self.queue.occupy(Load { weight: held.key, ..load });
+    }
+
+    #[inline]
+    pub(super) fn give_back(&mut self, id: RunId) {
+        let Run { load, held, is_resting, .. } = *self.runs.get(id);
+        if self.queue.is_fair() && !is_resting {
+            let time = self.time_in_slot(id);
+            self.charge_end(id, load.key, time);
+        }
+        let of_key = Load { weight: held.key, ..load };
+        self.limits.vacate(held.pool);
+        self.queue.vacate(of_key);
+        if let Some(claims) = &mut self.claims {
+            claims.unclaimed.vacate(of_key);
+        }
+        if let Some(families) = &mut self.families {
+            families.wake(load.key);
+        }
     }
 
     /// The one way for a run to end, whatever ended it.
@@ -137,17 +176,20 @@ impl Scheduler {
     pub(super) fn release(&mut self, id: RunId) {
         self.stop_waiting_in_key(id);
         self.cancel_reservation(id);
-        let Run { load, batch, times, .. } = self.runs.remove(id);
-        if self.queue.is_fair() {
-            self.charge_end(id, load.key, self.now - times.started_at);
+        self.end_trial(id, Health::Unknown);
+        self.trial_returned(id);
+        let has_ties = self.runs.get(id).has_ties;
+        if has_ties {
+            self.cut_ties(id);
         }
-        self.limits.vacate(load.weight);
-        self.queue.vacate(load);
-        if let Some(claims) = &mut self.claims {
-            claims.unclaimed.vacate(load);
+        self.give_back(id);
+        if has_ties {
+            self.end_rests(id);
         }
+        let Run { load, batch, is_resting, .. } = self.runs.remove(id);
         if let Some(batch) = batch {
-            self.item_finished(batch, load.weight);
+            self.tickets.batch(batch).resting -= u32::from(is_resting);
+            self.item_finished(batch, if is_resting { 0 } else { load.weight });
         }
     }
 
@@ -168,7 +210,7 @@ impl Scheduler {
     pub(super) fn reserve(&mut self, id: RunId, load: Load) -> bool {
         let counts_calls = self.counts_calls();
         if counts_calls {
-            let need = Need { weight: load.weight, claimed: 0, cost: self.runs.costs.of(id) };
+            let need = Need::new(load.weight, self.runs.costs.of(id));
             self.limits.reserve(need);
             if load.key != NO_KEY {
                 self.queue.update_key(load.key, |key| key.limits.reserve(need));
@@ -185,7 +227,7 @@ impl Scheduler {
             self.limits.cancel(cost);
             if key != NO_KEY {
                 self.queue.update_key(key, |key| key.limits.cancel(cost));
-                self.wake_retries(key);
+                self.wake_key(key);
             }
         }
     }

@@ -23,7 +23,7 @@ impl Scheduler {
         let now = self.now;
         self.keys_count_calls |= settings.counts_calls();
         self.queue.update_key(id, |key| key.configure(settings, now));
-        self.wake_retries(id);
+        self.wake_key(id);
         if let Some(claims) = &mut self.claims {
             claims.unclaimed.update_key(id, |key| key.configure(&settings.slots_only(), now));
         }
@@ -36,9 +36,7 @@ impl Scheduler {
         } else {
             self.queue.update_key(key, |key| key.limits.cooldown.extend(until));
         }
-        if self.runs.any_await_retry() {
-            self.give_up_late_retries();
-        }
+        self.give_up_hopeless_retries(key);
     }
 
     pub(super) fn correct(&mut self, key: KeyId, amounts: &Cost, at: Millis) {
@@ -51,7 +49,7 @@ impl Scheduler {
             });
         }
         if amounts.iter().any(|amount| *amount < 0.0) {
-            self.wake_retries(key);
+            self.wake_key(key);
         }
     }
 
@@ -66,11 +64,11 @@ impl Scheduler {
     /// The caller ignores it if it has used the key since.
     pub(super) fn forget_keys(&mut self) {
         while let Some(key) = self.idle_keys.timers.pop_due(self.now) {
-            self.queue.update_key(key, |key| {
-                if key.queued == 0 && key.limits.slots.used() == 0 {
-                    key.account.clear();
-                }
-            });
+            let is_idle = self.queue.update_key(key, |key| key.queued == 0 && key.limits.slots.used() == 0);
+            if is_idle {
+                self.queue.update_key(key, |key| key.account.clear());
+                self.forget_breaker(key);
+            }
             self.decide(Decision::Forget { key, spell: self.idle_keys.spells[key as usize] });
         }
     }

@@ -6,8 +6,10 @@
 
 use super::adaptive::{Bounds, Cause};
 use super::backoff::Backoff;
+use super::breaker::{BreakerSettings, Circuit};
 use super::limits::{Cost, MOST_QUOTAS, Rate, Rates};
 use super::queue::{Order, Overflow};
+use super::shedding::Backlog;
 use crate::stats::{KindId, Outcome};
 pub use crate::wire::UNLIMITED;
 use crate::wire::{codes, messages, records};
@@ -120,6 +122,8 @@ codes! {
         Cancelled,
         KeyQueueFull,
         LeaseLost,
+        CircuitOpen,
+        Overloaded,
     }
 }
 
@@ -140,7 +144,8 @@ impl Reason {
     /// For a task that had been accepted.
     pub fn outcome(self, was_called: bool) -> Outcome {
         match self {
-            Self::QueueFull | Self::KeyQueueFull => Outcome::Refused,
+            Self::CircuitOpen if was_called => Outcome::Failed,
+            Self::QueueFull | Self::KeyQueueFull | Self::CircuitOpen | Self::Overloaded => Outcome::Refused,
             Self::LeaseLost => Outcome::Failed,
             Self::Evicted => Outcome::Evicted,
             Self::Deadline if was_called => Outcome::TimedOut,
@@ -159,6 +164,10 @@ messages! {
         Clock { now: Millis },
         /// Of the `Submit` or `Feed` that comes next.
         Price { cost: Cost },
+        /// The `Submit` or `OpenBatch` that comes next was made within this run's attempt.
+        Nest { parent: RunId },
+        /// As the `Submit` or `OpenBatch` that comes next finds the event loop, if that is busy.
+        Busy { backlog: Backlog },
         Submit { ticket: Ticket, terms: Terms, kind: KindId, key: KeyId },
         /// Withdraws a task that is still waiting.
         Cancel { ticket: Ticket },
@@ -166,7 +175,7 @@ messages! {
         OpenBatch { ticket: Ticket, terms: Terms, kind: KindId, limit: u64, probe: bool, has_started: bool },
         /// A waiter for `count` items of a batch. With `looks_past`, the caller wants a `ReadOn` if the key holds it.
         Feed { ticket: Ticket, batch: Ticket, count: u32, weight: u64, key: KeyId, remaining: Remaining, looks_past: bool },
-        /// Answers the last `Start` of a feed that is `Remaining::Ready`, or a `ReadOn` about one.
+        /// Answers the last `Start` of a feed that is `Remaining::Ready`, or a `ReadOn` or `RefuseFeed` about one.
         Refilled { batch: Ticket },
         /// No further item of this batch is to start.
         EndBatch { batch: Ticket },
@@ -188,6 +197,8 @@ messages! {
         Count { kind: KindId, outcome: Outcome },
         /// An attempt failed, and another is wanted. `after` is the pause that the error itself asked for.
         Retry { run: RunId, attempt: u64, backoff: Backoff, after: Option<Millis> },
+        /// Before a `Retry` that is to free its slots. The ticket is for the queue, and comes back with `Retire`.
+        Rest { run: RunId, ticket: Ticket, priority: f64 },
         /// A cooldown has begun since this attempt was decided. It keeps its slot, and goes as a retry would.
         Postpone { run: RunId },
         /// The attempt that timed out has settled or been abandoned, so the next may begin.
@@ -196,6 +207,10 @@ messages! {
         Abandoned { run: RunId },
         /// What an attempt's error says of the load, where the caller knows. It comes before `Finish` or `Retry`.
         Judge { run: RunId, is_overload: bool },
+        /// What an attempt's error says of the dependency, for the breaker. It comes before `Finish` or `Retry`.
+        Diagnose { run: RunId, is_failure: bool },
+        /// Once, before any task.
+        AddBreaker { settings: BreakerSettings },
         /// From now on the limit moves by itself.
         Adapt { bounds: Bounds },
         SetConcurrency { concurrency: u64 },
@@ -225,7 +240,9 @@ messages! {
         Successor { ticket: Ticket, submitted_at: Millis },
         /// For a task, the ticket is free. For a batch, no further item starts.
         Reject { ticket: Ticket, rejection: Rejection },
-        /// The ticket of a batch, or of a feed whose batch has ended, is free.
+        /// The items of this feed are turned away, and its ticket is free. The rest of the batch may go on.
+        RefuseFeed { ticket: Ticket, rejection: Rejection },
+        /// The ticket of a batch, of a rest, or of a feed whose batch has ended, is free.
         Retire { ticket: Ticket },
         /// This feed need not hold up the items behind it: its key holds it back, or it only awaits a permit.
         ReadOn { ticket: Ticket, awaits_permit: bool },
@@ -240,6 +257,8 @@ messages! {
         Abandon { run: RunId },
         /// What this idle key has used no longer matters.
         Forget { key: KeyId, spell: u32 },
+        /// The pool's breaker has changed, or this key's.
+        Breaker { key: KeyId, circuit: Circuit },
         /// The limit has moved.
         Adapt { cause: Cause },
     }

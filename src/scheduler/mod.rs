@@ -11,6 +11,8 @@ mod admission;
 mod attempts;
 pub mod backoff;
 mod batch;
+pub mod breaker;
+mod breaking;
 mod budget;
 mod claims;
 mod credit;
@@ -18,14 +20,17 @@ mod dispatch;
 mod keyed;
 pub mod limits;
 pub mod message;
+mod nesting;
 mod pace;
 mod queries;
 pub mod queue;
+mod resting;
 mod retries;
 mod runs;
 mod sampling;
 mod scarcity;
 pub mod sharing;
+pub mod shedding;
 #[cfg(test)]
 mod tests;
 mod tickets;
@@ -37,14 +42,19 @@ use std::collections::VecDeque;
 use accounting::Ledger;
 use adaptive::Verdict;
 use batch::Holds;
+use breaker::Health;
+use breaking::Breaking;
 use claims::Claims;
 use keyed::IdleKeys;
 use limits::{Cost, Limit, Limits, Slots};
 use message::{Command, Decision, Load, Millis, NEVER, Reason, Rejection, Settings};
+use nesting::Families;
 use queue::{Order, Queue};
+use resting::Rests;
 use runs::Runs;
 use sampling::Sampler;
 use scarcity::Scarcity;
+use shedding::{Backlog, Shedder};
 use tickets::Tickets;
 
 use crate::stats::Counter;
@@ -70,13 +80,20 @@ pub struct Scheduler {
     scarcity: Scarcity,
     /// Of the next submission.
     price: Option<Box<Cost>>,
+    backlog: Option<Backlog>,
+    shedder: Shedder,
     runs: Runs,
+    rests: Rests,
     holds: Holds,
     ledger: Ledger,
     /// Only with a shared limit.
     claims: Option<Box<Claims>>,
     /// Only with an adaptive limit.
     sampler: Option<Box<Sampler>>,
+    /// Only with a breaker.
+    breaking: Option<Box<Breaking>>,
+    /// Only once a task has been nested.
+    families: Option<Box<Families>>,
     decisions: VecDeque<Decision>,
     /// The successors that have been used since the last were named.
     passes: u32,
@@ -106,11 +123,16 @@ impl Scheduler {
             idle_keys: IdleKeys::default(),
             scarcity: Scarcity::default(),
             price: None,
+            backlog: None,
+            shedder: Shedder::default(),
             runs: Runs::default(),
+            rests: Rests::default(),
             holds: Holds::default(),
             ledger: Ledger::new(&settings, now),
             claims: None,
             sampler: None,
+            breaking: None,
+            families: None,
             decisions: VecDeque::new(),
             passes: 0,
             receipt: Receipt::default(),
@@ -123,6 +145,8 @@ impl Scheduler {
             Command::Open { .. } => unreachable!("the pool is open already"),
             Command::Clock { now } => self.advance(now),
             Command::Price { cost } => return self.price = Some(Box::new(cost)),
+            Command::Nest { parent } => return self.nest(parent),
+            Command::Busy { backlog } => return self.backlog = Some(backlog),
             Command::Submit { ticket, terms, kind, key } => self.submit(ticket, terms, kind, key),
             Command::Cancel { ticket } => self.reject(ticket, Reason::Cancelled),
             Command::OpenBatch { ticket, terms, kind, limit, probe, has_started } => {
@@ -152,12 +176,17 @@ impl Scheduler {
                 self.ledger.count(kind, outcome.into(), self.now);
             }
             Command::Retry { run, attempt, backoff, after } => self.retry(run, attempt, backoff, after),
+            Command::Rest { run, ticket, priority } => self.plan_rest(run, ticket, priority),
             Command::Postpone { run } => self.postpone(run),
-            Command::Settled { run } => self.runs.end_overrun(run),
+            Command::Settled { run } => self.settled(run),
             Command::Abandoned { run } => self.ledger.count(self.runs.get(run).kind, Counter::Abandoned, self.now),
             Command::Judge { run, is_overload } => {
                 self.end_sample(run, if is_overload { Verdict::Overload } else { Verdict::Unrelated });
             }
+            Command::Diagnose { run, is_failure } => {
+                self.end_trial(run, if is_failure { Health::Failure } else { Health::Success });
+            }
+            Command::AddBreaker { settings } => self.add_breaker(settings),
             Command::Adapt { bounds } => self.adapt(bounds),
             Command::SetConcurrency { concurrency } => self.set_concurrency(concurrency),
             Command::SetMaxQueue { max_queue } => self.settings.max_queue = max_queue,
@@ -205,6 +234,9 @@ impl Scheduler {
         self.now = self.now.max(now);
         self.limits.advance(self.now);
         self.queue.advance(self.now);
+        if let Some(families) = &mut self.families {
+            families.advance(self.now);
+        }
         while let Some(ticket) = self.tickets.expiries.pop_due(self.now) {
             self.expire(ticket);
         }
@@ -219,6 +251,8 @@ impl Scheduler {
         if (self.tickets.end().max(self.runs.end() / 2) as usize).max(self.decisions.capacity()) > KEPT_ENTRIES {
             (self.tickets, self.runs, self.decisions) = Default::default();
             self.scarcity.shrink();
+            self.families = None;
+            self.breaking.iter_mut().for_each(|breaking| breaking.shrink());
         }
         // A key whose last waiter has just been turned away is not known to be idle yet.
         let is_large = self.queue.largest_table() > KEPT_ENTRIES;

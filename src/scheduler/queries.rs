@@ -2,7 +2,7 @@
 
 use super::Scheduler;
 use super::limits::{Blocker, Limit, Need};
-use super::message::{Millis, NEVER};
+use super::message::{Millis, NEVER, NO_KEY};
 use super::queue::Queue;
 use crate::stats::Stats;
 
@@ -35,9 +35,9 @@ impl Scheduler {
         !self.decisions.is_empty()
     }
 
-    /// Slots that await a permit count as running.
+    /// Slots that await a permit count as running. A borrower and its lender count as one.
     pub fn running(&self) -> u64 {
-        u64::from(self.runs.len()) + self.claims.as_ref().map_or(0, |claims| claims.count())
+        u64::from(self.runs.with_slot()) + self.claims.as_ref().map_or(0, |claims| claims.count())
     }
 
     pub fn queued(&self) -> u64 {
@@ -57,7 +57,7 @@ impl Scheduler {
 
     /// How many more tasks could wait.
     pub fn free_places(&self) -> u64 {
-        self.settings.max_queue.saturating_sub(self.queued())
+        if self.is_cut_off(NO_KEY) { 0 } else { self.settings.max_queue.saturating_sub(self.queued()) }
     }
 
     /// When time alone will make room, if it is only time that is missing.
@@ -69,7 +69,8 @@ impl Scheduler {
     /// with nobody in line is not worth staying for.
     pub fn next_deadline(&self) -> (Millis, bool) {
         let closes_at = self.closes_at.filter(|_| !self.is_vacant()).unwrap_or(NEVER);
-        let opens_at = self.next_need().and_then(|need| self.limits.block(need)).map_or(NEVER, |block| block.until);
+        let blocks = self.next_needs().filter_map(|need| self.limits.block(need));
+        let opens_at = blocks.map(|block| block.until).fold(NEVER, f64::min);
         let awaited = self
             .tickets
             .expiries
@@ -77,7 +78,8 @@ impl Scheduler {
             .min(self.runs.alarms.next())
             .min(closes_at)
             .min(opens_at)
-            .min(self.queue.next_opening());
+            .min(self.queue.next_opening())
+            .min(self.families.as_ref().map_or(NEVER, |families| families.next_opening()));
         let is_awaited = awaited < NEVER || self.tickets.any_wait() || self.runs.any_await_retry();
         (awaited.min(self.runs.graces.next()).min(self.idle_keys.timers.next()), is_awaited)
     }

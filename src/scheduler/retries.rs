@@ -1,55 +1,71 @@
-//! From a failed attempt to the next. A retry holds its slot, and goes before any waiter that its limits apply to.
+//! From a failed attempt to the next. A retry that holds its slot goes before any waiter that its limits apply to.
+//! `resting.rs` has those that do not.
 
 use super::Scheduler;
 use super::adaptive::Verdict;
 use super::backoff::Backoff;
+use super::breaker::Health;
 use super::limits::{Limit, Need};
-use super::message::{Decision, KeyId, Load, Millis, NEVER, NO_KEY, RunId};
+use super::message::{Decision, KeyId, Load, Millis, NEVER, NO_KEY, Reason, RunId};
 use super::runs::{Phase, Run};
 use crate::stats::Counter;
 
 /// A key's window that is all reserved opens at a time that is known once those attempts have been called.
-const SOON: Millis = 1.0;
+pub const SOON: Millis = 1.0;
 
 impl Scheduler {
     pub(super) fn retry(&mut self, id: RunId, attempt: u64, backoff: Backoff, after: Option<Millis>) {
         self.end_sample(id, Verdict::Suspect);
-        let Run { deadline, phase, .. } = *self.runs.get(id);
+        self.end_trial(id, Health::Unknown);
+        let Run { deadline, phase, load, is_overrunning, .. } = *self.runs.get(id);
+        if !is_overrunning {
+            self.end_family(id);
+        }
         if phase.is_over() {
             // An `Interrupt` is on its way.
             return;
         }
         let allowed_at = self.retry_allowed_at(id);
         let pause = (backoff.pause(attempt, after, &mut self.random))
-            .filter(|pause| allowed_at.max(self.now + pause) < deadline)
+            .filter(|pause| allowed_at.max(self.now + pause) < deadline && !self.is_cut_off(load.key))
             .filter(|_| self.ledger.budget.as_mut().is_none_or(|budget| budget.spend(self.now)));
         let Some(pause) = pause else { return self.give_up(id) };
         // A pause that began a cooldown ends with it. Were it left to its timer, the waiters would start first.
-        let Run { load, is_overrunning, .. } = *self.runs.get(id);
         let cooldowns = [Some(&self.limits.cooldown), self.queue.find_key(load.key).map(|key| &key.limits.cooldown)];
         let until = self.now + pause;
         let is_covered = after.is_some() && cooldowns.into_iter().flatten().any(|cooldown| cooldown.lasts_until(until));
-        self.runs.enter(id, if is_covered && !is_overrunning { Phase::Due } else { Phase::Pausing { until } });
+        self.enter(id, Phase::Pausing { until });
         self.decide(Decision::Backoff { run: id, pause });
+        self.begin_rest(id);
+        if is_covered && !is_overrunning {
+            self.end_pause(id);
+        }
     }
 
     pub(super) fn postpone(&mut self, id: RunId) {
         self.cancel_reservation(id);
+        self.end_trial(id, Health::Unknown);
         if !self.runs.get(id).phase.is_over() {
             self.runs.get(id).is_postponed = true;
-            self.runs.enter(id, Phase::Due);
+            self.enter(id, Phase::Due);
         }
     }
 
     pub(super) fn end_pause(&mut self, id: RunId) {
-        if self.is_too_late(id) { self.give_up(id) } else { self.runs.enter(id, Phase::Due) }
+        if self.is_hopeless(id) {
+            self.give_up(id);
+        } else if self.runs.get(id).is_resting {
+            self.queue_retry(id);
+        } else {
+            self.enter(id, Phase::Due);
+        }
     }
 
     /// For the first retry that is due. False if the pool's limits hold it back.
     pub(super) fn try_retry(&mut self, id: RunId) -> bool {
         let load = self.runs.get(id).load;
         if let Some(until) = self.key_holds_retry_until(id) {
-            self.runs.enter(id, Phase::Pausing { until: if until < NEVER { until } else { self.now + SOON } });
+            self.enter(id, Phase::Pausing { until: if until < NEVER { until } else { self.now + SOON } });
             if !std::mem::replace(&mut self.runs.get(id).is_due_in_key, true) {
                 self.queue.update_key(load.key, |key| self.runs.key_links.push(&mut key.due_retries, id));
             }
@@ -58,32 +74,39 @@ impl Scheduler {
         if self.limits.block(Need::of_retry(self.runs.costs.of(id))).is_some() {
             return false;
         }
-        self.runs.enter(id, Phase::UNTIMED);
+        self.enter(id, Phase::UNTIMED);
         self.runs.get(id).has_reservation = self.reserve(id, Load { weight: 0, ..load });
         self.stop_waiting_in_key(id);
-        if !std::mem::take(&mut self.runs.get(id).is_postponed) {
-            self.ledger.count(self.runs.get(id).kind, Counter::Retries, self.now);
-            if self.queue.is_fair() {
-                self.charge_retry(id, load.key);
-            }
+        if self.queue.is_fair() && !self.runs.get(id).is_postponed {
+            self.charge_retry(id, load.key);
         }
-        self.decide(Decision::Attempt { run: id });
+        self.decide_retry(id);
         true
     }
 
-    /// The key may have room sooner than its retries were told.
-    pub(super) fn wake_retries(&mut self, key: KeyId) {
+    pub(super) fn decide_retry(&mut self, id: RunId) {
+        if !std::mem::take(&mut self.runs.get(id).is_postponed) {
+            self.ledger.count(self.runs.get(id).kind, Counter::Retries, self.now);
+        }
+        self.begin_trial(id);
+        self.decide(Decision::Attempt { run: id });
+    }
+
+    /// The key may have room sooner than its retries and borrowers were told.
+    pub(super) fn wake_key(&mut self, key: KeyId) {
+        self.families.iter_mut().for_each(|families| families.wake(key));
         let Some(held) = self.queue.find_key(key).map(|key| key.due_retries) else { return };
         for id in self.runs.key_links.iter(held).collect::<Vec<_>>() {
             if matches!(self.runs.get(id).phase, Phase::Pausing { .. }) {
-                self.runs.enter(id, Phase::Due);
+                self.enter(id, Phase::Due);
             }
         }
     }
 
-    pub(super) fn give_up_late_retries(&mut self) {
-        for id in 0..self.runs.end() {
-            if self.runs.find(id).is_some_and(|run| run.phase.awaits_retry()) && self.is_too_late(id) {
+    /// Of one key, or without one, of all.
+    pub(super) fn give_up_hopeless_retries(&mut self, key: KeyId) {
+        for id in self.runs.awaiting_retry(key) {
+            if self.is_hopeless(id) {
                 self.give_up(id);
             }
         }
@@ -98,13 +121,17 @@ impl Scheduler {
     }
 
     fn give_up(&mut self, id: RunId) {
-        self.runs.enter(id, Phase::UNTIMED);
+        // It has no error of its own to end with, and only a breaker gives up on it.
+        if self.runs.get(id).is_postponed {
+            return self.interrupt(id, Reason::CircuitOpen);
+        }
+        self.enter(id, Phase::UNTIMED);
         self.decide(Decision::GiveUp { run: id });
     }
 
-    fn is_too_late(&mut self, id: RunId) -> bool {
-        let Run { deadline, is_postponed, .. } = *self.runs.get(id);
-        !is_postponed && deadline < NEVER && self.retry_allowed_at(id) >= deadline
+    fn is_hopeless(&mut self, id: RunId) -> bool {
+        let Run { deadline, is_postponed, load, .. } = *self.runs.get(id);
+        self.is_cut_off(load.key) || (!is_postponed && deadline < NEVER && self.retry_allowed_at(id) >= deadline)
     }
 
     /// At the earliest, as far as the limits can say.

@@ -8,6 +8,7 @@ use super::Scheduler;
 use super::limits::{Blocker, Cost, Limits, Rate};
 use super::message::{KeyId, Millis, RunId, UNLIMITED};
 use super::queue::{Rank, put};
+use super::runs::Run;
 
 /// Tasks that take no time must still count for something.
 const SHORTEST_HOLD: Millis = 0.001;
@@ -74,14 +75,28 @@ fn time_of(amount: f64, rate: Rate) -> Millis {
 
 impl Scheduler {
     pub(super) fn charge_start(&mut self, id: RunId, rank: Rank, is_item: bool) {
-        let load = self.runs.get(id).load;
+        if self.runs.get(id).held.pool == 0 {
+            return self.charge_out_of_turn(id, rank);
+        }
+        let usage = self.estimate(id, rank);
+        self.queue.charge(self.runs.get(id).load.key, rank, usage, is_item);
+    }
+
+    /// For a borrower, or a retry that has rested. Its key's tally says nothing of how far the others have been served.
+    pub(super) fn charge_out_of_turn(&mut self, id: RunId, rank: Rank) {
+        let usage = self.estimate(id, rank);
+        self.queue.update_key(self.runs.get(id).load.key, |key| key.account.add(Some(rank), usage));
+    }
+
+    fn estimate(&mut self, id: RunId, rank: Rank) -> f64 {
+        let Run { load, held, .. } = *self.runs.get(id);
         let of_window = self.scarcity.of_attempt(self.runs.costs.of(id), &self.limits, self.now);
         let mean = self.queue.key(load.key).account.mean_hold.or(self.ledger.pace.mean_hold());
         let estimate = mean.unwrap_or(1.0).max(SHORTEST_HOLD);
-        let part = load.weight as f64
+        let part = held.pool as f64
             / if self.concurrency() < UNLIMITED { self.concurrency().max(load.weight) as f64 } else { 1.0 };
         put(&mut self.scarcity.charges, id, Charge { rank, estimate: of_window.is_none().then_some(estimate), part });
-        self.queue.charge(load.key, rank, of_window.unwrap_or(estimate * part), is_item);
+        of_window.unwrap_or(estimate * part)
     }
 
     pub(super) fn charge_retry(&mut self, id: RunId, key: KeyId) {

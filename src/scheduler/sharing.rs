@@ -29,7 +29,7 @@ impl Scheduler {
 
     /// Whether a permit would start an attempt.
     pub fn awaits_permits(&self) -> bool {
-        self.claims.is_some() && self.next_need().is_some_and(|need| self.limits.allow_locally(need))
+        self.claims.is_some() && self.next_needs().any(|need| self.limits.allow_locally(need))
     }
 
     pub fn take_demand(&mut self, most_wants: usize) -> Demand {
@@ -85,14 +85,15 @@ impl Scheduler {
         }
     }
 
-    /// Retries, then the waiter that is next, and then a guess at the rest from the claims.
+    /// Retries and borrowers, then the waiter that is next, and then a guess at the rest from the claims.
     fn wants(&self, most: usize) -> VecDeque<u64> {
         let Some(claims) = self.claims.as_ref().filter(|_| self.awaits_permits()) else { return VecDeque::new() };
         let next = self.next_waiter().map(|(ticket, waiter)| self.need_of(ticket, &waiter));
         let first = next.filter(|need| self.limits.allow_locally(*need)).map(|need| need.weight);
         let first_attempts = first.into_iter().flat_map(|first| std::iter::once(first).chain(claims.weights().skip(1)));
         let most = most.min(self.limits.rate.available().try_into().unwrap_or(most));
-        self.runs.due().map(|_| 0).chain(first_attempts).take(most).collect()
+        let borrowers = std::iter::repeat_n(0, self.families.as_ref().map_or(0, |families| families.ready()));
+        self.runs.due().map(|_| 0).chain(borrowers).chain(first_attempts).take(most).collect()
     }
 
     fn permits(&mut self) -> &mut Permits {

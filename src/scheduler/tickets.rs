@@ -7,7 +7,7 @@ use super::queue::{Rank, put};
 use super::timers::Timers;
 use crate::stats::KindId;
 
-/// A task that has not started, or items of a batch.
+/// A task that has not started, items of a batch, or a retry without a slot.
 #[derive(Clone, Copy)]
 pub struct Waiter {
     pub rank: Rank,
@@ -17,12 +17,25 @@ pub struct Waiter {
     pub load: Load,
     pub kind: KindId,
     pub feed: Option<Feed>,
+    /// It stands for a run that gave up its slots for a pause.
+    pub is_retry: bool,
+    pub is_nested: bool,
 }
 
 impl Waiter {
     #[inline]
+    pub fn new(rank: Rank, deadline: Millis, since: Millis, load: Load, kind: KindId) -> Self {
+        Self { rank, deadline, since, load, kind, feed: None, is_retry: false, is_nested: false }
+    }
+
+    /// The ticket of its batch, or its own.
+    pub fn owner(&self, ticket: Ticket) -> Ticket {
+        self.feed.map_or(ticket, |feed| feed.batch)
+    }
+
+    #[inline]
     pub fn is_plain(&self) -> bool {
-        self.load == super::credit::PLAIN && self.feed.is_none()
+        self.load == super::credit::PLAIN && self.feed.is_none() && !self.is_retry && !self.is_nested
     }
 }
 

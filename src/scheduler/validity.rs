@@ -6,6 +6,7 @@ use super::limits::Rate;
 use super::message::{Command, KeyId, KeySettings, LONGEST_FEED, Millis, NEVER, NO_KEY, RunId, Ticket};
 use super::runs::{Phase, Run};
 use super::tickets::Waiter;
+use crate::stats::Outcome;
 
 type Checked = Result<(), &'static str>;
 
@@ -46,8 +47,11 @@ impl Validator {
                 times(&[submitted_at, started_at])
                     .and_then(|()| next_id(&mut self.adopted_runs, run / 2, "a run was skipped"))
             }
-            Command::Pass { run, ticket, .. } => {
-                let is_plain = |run: &Run| run.load == PLAIN && run.batch.is_none() && !run.has_reservation;
+            Command::Pass { run, ticket, outcome } => {
+                let is_calm = scheduler.limits.breaker.as_ref().is_none_or(|breaker| breaker.is_calm());
+                require(is_calm && outcome == Outcome::Fulfilled, "there was no such credit")?;
+                let is_plain =
+                    |run: &Run| run.load == PLAIN && run.batch.is_none() && !run.has_reservation && !run.has_ties;
                 let is_ending = |run: &Run| {
                     matches!(run.phase, Phase::Attempting { .. }) && run.is_announced && !run.is_overrunning
                 };
@@ -62,7 +66,19 @@ impl Validator {
                 known_run(scheduler, run)?;
                 require(scheduler.runs.find(run).is_some_and(|run| !run.has_reservation), "the attempt was not called")
             }
+            Command::Rest { run, ticket, .. } => {
+                known_run(scheduler, run)?;
+                require(scheduler.rests.ticket_of(run).is_none(), "it is to rest already")?;
+                self.new_ticket(scheduler, ticket)
+            }
+            Command::AddBreaker { settings } => {
+                require(scheduler.is_vacant() && scheduler.breaking.is_none(), "the pool has work, or a breaker")?;
+                require(settings.failure_ratio > 0.0 && (0.0..NEVER).contains(&settings.open_for), "not a breaker")
+            }
+            Command::Busy { backlog } => times(&[backlog.at, backlog.age, backlog.limit]),
             Command::Finish { run, .. }
+            | Command::Nest { parent: run }
+            | Command::Diagnose { run, .. }
             | Command::Skip { run, .. }
             | Command::Detach { run, .. }
             | Command::Postpone { run }

@@ -7,8 +7,10 @@ use fastrand::Rng;
 
 use crate::scheduler::adaptive::Bounds;
 use crate::scheduler::backoff::Backoff;
+use crate::scheduler::breaker::BreakerSettings;
 use crate::scheduler::limits::{Rate, Rates};
 use crate::scheduler::message::*;
+use crate::scheduler::shedding::Backlog;
 use crate::wire::Wire;
 
 /// What a ticket was issued for.
@@ -16,6 +18,7 @@ use crate::wire::Wire;
 enum Holder {
     Task,
     Batch,
+    Rest,
     Feed { count: u32 },
 }
 
@@ -31,6 +34,10 @@ pub struct Caller {
     adopted: RunId,
     is_adaptive: bool,
     is_fair: bool,
+    /// Commands since the pool was opened.
+    sent: u32,
+    /// The ticket of each run's rest.
+    rests: BTreeMap<RunId, Ticket>,
 }
 
 impl Caller {
@@ -55,11 +62,18 @@ impl Caller {
             };
             return Some(Command::Open { settings, seed: random.f64(), now });
         }
+        self.sent += 1;
+        if self.sent == 1 && flag {
+            let (failure_ratio, open_for) = (pick(random, &[1e-300, 0.5, 1.0]), x.min(600.0));
+            let settings =
+                BreakerSettings { failure_ratio, open_for, is_per_key: random.bool(), refuses: random.bool() };
+            return Some(Command::AddBreaker { settings });
+        }
         let priority = pick(random, &[0.0, 0.0, -0.0, 1.0, -2.5, NEVER, -NEVER]);
         let weight = pick(random, &[1, 1, 1, 1, 1, 1, 2, 5, 1 << 53]);
         let terms = Terms { priority, max_wait: x, deadline: now + y, weight };
         let (run, batch) = (random.choice(self.runs.keys()).copied(), self.some_ticket(random, Holder::Batch));
-        Some(match random.u8(..74) {
+        Some(match random.u8(..92) {
             0..4 => Command::Clock { now: self.advance(random) },
             4..14 => Command::Submit { ticket: self.new_ticket(Holder::Task), terms, kind, key: self.key(random) },
             14 => Command::Cancel { ticket: *random.choice(self.tickets.keys())? },
@@ -132,6 +146,14 @@ impl Caller {
                 let amounts = std::array::from_fn(|_| amount(random) * pick(random, &[1.0, -1.0]));
                 Command::Correct { key: self.key(random), amounts, at: now - pick(random, &[0.0, 0.0, 1.0]) }
             }
+            74..81 => Command::Nest { parent: run? },
+            81..88 => Command::Diagnose { run: run?, is_failure: random.u8(..8) > 0 },
+            88..91 if !self.rests.contains_key(&run?) => {
+                let ticket = self.new_ticket(Holder::Rest);
+                self.rests.insert(run?, ticket);
+                Command::Rest { run: run?, ticket, priority }
+            }
+            91 => Command::Busy { backlog: Backlog { at: now, age: x.min(600.0), limit: y.min(600.0) } },
             _ => return None,
         })
     }
@@ -151,7 +173,10 @@ impl Caller {
             }
             Decision::Attempt { run } => drop(self.runs.entry(run).and_modify(|is_called| *is_called = false)),
             Decision::Reject { ticket, .. } if self.tickets.get(&ticket) == Some(&Holder::Batch) => {}
-            Decision::Reject { ticket, .. } | Decision::Retire { ticket } => drop(self.tickets.remove(&ticket)),
+            Decision::Reject { ticket, .. } | Decision::RefuseFeed { ticket, .. } | Decision::Retire { ticket } => {
+                self.tickets.remove(&ticket);
+                self.rests.retain(|_, rest| *rest != ticket);
+            }
             _ => {}
         }
     }

@@ -3,6 +3,7 @@
 //! A waiter stays in the one queue until all of them let it through, so the queue's priority, order, eviction and
 //! expiry reach it whichever says no.
 
+mod circuit;
 mod cooldown;
 mod pause;
 pub mod permits;
@@ -18,26 +19,33 @@ pub use quotas::{Cost, MOST_QUOTAS, NO_COST, Rates, UNIT_COST};
 pub use slots::{Slots, fits};
 pub use window::{Rate, Window};
 
+use super::breaker::Breaker;
 use super::message::{Millis, NEVER, UNLIMITED};
 
 /// What an attempt needs in order to start.
 #[derive(Clone, Copy)]
 pub struct Need<'a> {
-    /// 0 for a retry, which holds its slots already.
+    /// 0 for a retry that holds its slots already, and for a borrower.
     pub weight: u64,
     /// The slots that claims have set aside, and that it may take over.
     pub claimed: u64,
     pub cost: &'a Cost,
+    /// It is part of a probe's work, so a breaker lets it through.
+    pub joins_probe: bool,
 }
 
 impl<'a> Need<'a> {
+    pub const fn new(weight: u64, cost: &'a Cost) -> Self {
+        Self { weight, claimed: 0, cost, joins_probe: false }
+    }
+
     /// Of a task that names no cost.
     pub const fn of(weight: u64) -> Self {
-        Self { weight, claimed: 0, cost: UNIT_COST }
+        Self::new(weight, UNIT_COST)
     }
 
     pub fn of_retry(cost: &'a Cost) -> Self {
-        Self { weight: 0, claimed: 0, cost }
+        Self::new(0, cost)
     }
 }
 
@@ -99,6 +107,7 @@ pub enum Blocker {
     Paused,
     Concurrency,
     Cooldown,
+    Breaker,
     Rate,
     Quota,
     Shared,
@@ -166,6 +175,7 @@ limits! {
         Paused => pause: Pause,
         Concurrency => slots: Slots,
         Cooldown => cooldown: Cooldown,
+        Breaker => breaker: Option<Box<Breaker>>,
         Rate => rate: Window,
         Quota => quotas: Quotas,
         // Last, so that a pool asks for a permit only when it could use one.
@@ -178,6 +188,7 @@ limits! {
     KeyLimits {
         Concurrency => slots: Slots,
         Cooldown => cooldown: Cooldown,
+        Breaker => breaker: Option<Box<Breaker>>,
         Rate => rate: Window,
         Quota => quotas: Quotas,
     }

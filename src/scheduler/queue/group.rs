@@ -9,7 +9,7 @@ use crate::scheduler::message::Ticket;
 #[derive(Default)]
 pub struct Group {
     pub evictable: Line,
-    /// Batches that have started. Kept apart so that eviction never has to step over them.
+    /// Batches that have started, retries and nested tasks. Kept apart so that eviction never has to step over them.
     pub pinned: Line,
 }
 

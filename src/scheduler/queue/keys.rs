@@ -93,7 +93,7 @@ impl Keys {
     }
 
     pub fn need_of<'a>(&self, ticket: Ticket, costs: &'a Costs) -> Need<'a> {
-        Need { weight: self.weights[ticket as usize], claimed: 0, cost: costs.of(ticket) }
+        Need::new(self.weights[ticket as usize], costs.of(ticket))
     }
 
     pub fn allows(&self, id: KeyId, need: Need) -> bool {

@@ -22,6 +22,11 @@ impl Rank {
         Self(if bits >> 63 == 0 { bits | 1 << 63 } else { !bits })
     }
 
+    /// Before all of its priority, and after every higher one.
+    pub fn just_above(self) -> Self {
+        Self(self.0 + 1)
+    }
+
     pub fn priority(self) -> f64 {
         f64::from_bits(if self.0 >> 63 == 1 { self.0 & !(1 << 63) } else { !self.0 })
     }
@@ -78,6 +83,10 @@ impl Line {
     #[inline]
     pub fn highest(&self) -> &List {
         &self.top
+    }
+
+    pub fn lists(&self) -> impl Iterator<Item = List> {
+        std::iter::once(self.top).chain(self.lower.values().rev().copied())
     }
 
     pub fn lowest(&self) -> &List {

@@ -241,6 +241,16 @@ impl Queue {
         self.by_arrival.oldest()
     }
 
+    pub fn all(&self) -> Vec<Ticket> {
+        self.arrival_links.iter(self.by_arrival).collect()
+    }
+
+    /// Of a key that has had a waiter.
+    pub fn all_of(&self, key: KeyId) -> Vec<Ticket> {
+        let Group { evictable, pinned } = &self.keys.get(key).group;
+        pinned.lists().chain(evictable.lists()).flat_map(|list| self.links.iter(list)).collect()
+    }
+
     /// The waiter to start next, of those that their key does not hold back.
     #[inline]
     pub fn next(&self) -> Option<Ticket> {

@@ -26,7 +26,10 @@ impl Model {
     pub fn cool_down(&mut self, key: KeyId, until: Millis) {
         self.meters(key).last().unwrap().cool_down(until);
         for index in 0..self.runs.len() {
-            if matches!(self.runs[index].phase, Phase::Pausing { .. } | Phase::Due { .. }) && self.is_too_late(index) {
+            let Run { phase, entry, .. } = self.runs[index];
+            let is_concerned =
+                matches!(phase, Phase::Pausing { .. } | Phase::Due { .. }) && [NO_KEY, entry.key].contains(&key);
+            if is_concerned && self.is_too_late(index) {
                 self.give_up(index);
             }
         }
