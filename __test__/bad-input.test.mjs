@@ -99,12 +99,39 @@ describe('pool options', () => {
     rate: [[], [5, null]],
     perKey: [[], [5, null]],
     retryBudget: [[], [0.1, null]],
+    totalTimeout: [
+      [0, -1, Number.NaN],
+      ['5', null],
+    ],
+    maxEventLoopBusy: [
+      [0, -1, Number.NaN],
+      ['5', true],
+    ],
+    reentrant: [[], [1, 'yes', null]],
+    breaker: [[], [true, null]],
     shared: [[], ['name', null, { name: 'a', update: noop, close: noop, stats: noop }]],
   });
   for (const [option, value, type] of cases) {
     test(`${option}: ${inspect(value)}`, () =>
       assert.throws(() => makePool({ [option]: value }), naming(type, option)));
   }
+
+  for (const [option, value, type] of casesOf({
+    failureRatio: [
+      [0, 1.5, Number.NaN],
+      ['0.5', null],
+    ],
+    openFor: [[-1, Infinity], ['5']],
+    per: [[], ['host']],
+    whenOpen: [[], ['queue']],
+    isFailure: [[], [true]],
+  })) {
+    test(`breaker.${option}: ${inspect(value)}`, () =>
+      assert.throws(() => makePool({ breaker: { [option]: value } }), naming(type, option)));
+  }
+
+  test('retry.holdSlot', () =>
+    assert.throws(() => makePool({ retry: { retries: 1, holdSlot: 0 } }), naming(TypeError, 'holdSlot')));
 
   test('none at all', () => {
     for (const options of [undefined, null, 5])

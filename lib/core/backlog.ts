@@ -15,8 +15,9 @@ export class BacklogLimit {
     this.#loop = EventLoop.watch(Math.min(Math.max(1, limit * WARNING), LONGEST_PERIOD));
   }
 
-  get isNear(): boolean {
-    return this.#loop.backlogAge(realTime()) >= this.#limit * WARNING;
+  /** True if the scheduler has to hear of the backlog. */
+  noteNewcomer(): boolean {
+    return this.#loop.noteNewcomer(realTime()) >= this.#limit * WARNING;
   }
 
   get isExceeded(): boolean {

@@ -149,9 +149,9 @@ export class Driver implements Sink {
     if (this.keepsStats && this.#stampedAt !== crossings) this.#stamp();
   }
 
-  /** Whether the scheduler has to know where a submission comes from, or how it finds the event loop. */
+  /** Once for each submission: whether the scheduler has to know where it comes from, or how it finds the event loop. */
   needsIntroduction(): boolean {
-    return (this.isReentrant && findParent(this) !== undefined) || this.backlogLimit?.isNear === true;
+    return (this.isReentrant && findParent(this) !== undefined) || this.backlogLimit?.noteNewcomer() === true;
   }
 
   /** Straight before that submission. */

@@ -2,11 +2,14 @@
 // loop turns. Unlike `setImmediate`, its `yield` is left alone by fake timers, under which plain dispatch must go on.
 import { performance } from 'node:perf_hooks';
 import { scheduler } from 'node:timers/promises';
+import { acceptedConnections } from './connections.js';
 import { neutralScope } from './scope.js';
 
 /** Milliseconds in which a pool worked. Counting them keeps one long pause, such as a GC, from mattering. */
 const SUSPICION = 4;
 const PATIENCE = 4;
+/** While connections keep being accepted. With one turn for each spell of work, they would wait in the kernel. */
+const MOST_TURNS = 16;
 
 let waiting: (() => void)[] | undefined;
 let checkedAt = 0;
@@ -41,8 +44,13 @@ function check(now: number): boolean {
 function requestTurn(): (() => void)[] {
   if (waiting !== undefined) return waiting;
   requestedAt = process.uptime();
-  neutralScope.runInAsyncScope(() => void scheduler.yield().then(onTurn));
+  neutralScope.runInAsyncScope(takeTurns, undefined, MOST_TURNS);
   return (waiting = []);
+}
+
+function takeTurns(most: number): void {
+  const accepted = acceptedConnections;
+  void scheduler.yield().then(() => (most > 1 && acceptedConnections !== accepted ? takeTurns(most - 1) : onTurn()));
 }
 
 function onTurn(): void {

@@ -13,6 +13,8 @@ struct Trial {
     stamp: Stamp,
     /// It has had its verdict, and only has to return.
     is_hanging: bool,
+    /// The worst verdict on its children that passed the same breaker.
+    of_children: Health,
 }
 
 pub struct Breaking {
@@ -56,23 +58,36 @@ impl Scheduler {
             self.end_trial(id, Health::Unknown);
             self.trial_returned(id);
             let key = self.runs.get(id).load.key;
-            let stamp = self.update_breaker(key, Breaker::begin).flatten();
-            put(&mut self.breaking().trials, id, stamp.map(|stamp| Trial { stamp, is_hanging: false }));
+            let stamp = self.update_breaker(key, Breaker::begin);
+            let trial = stamp.map(|stamp| Trial { stamp, is_hanging: false, of_children: Health::Unknown });
+            put(&mut self.breaking().trials, id, trial);
         }
     }
 
     /// Only an attempt's first verdict counts.
     #[inline]
     pub(super) fn end_trial(&mut self, id: RunId, health: Health) {
-        let Some(Trial { stamp, is_hanging: false }) = self.trial(id) else { return };
-        self.breaking().trials[id as usize] = (health == Health::Hanging).then_some(Trial { stamp, is_hanging: true });
+        if let Some(trial) = self.trial(id).filter(|trial| !trial.is_hanging) {
+            self.judge_trial(id, trial, health);
+        }
+    }
+
+    /// A parent mostly repeats what its children said, or hides it with a fallback. Only a failure of its own is news.
+    fn judge_trial(&mut self, id: RunId, trial: Trial, health: Health) {
         let key = self.runs.get(id).load.key;
-        self.update_breaker(key, |breaker, now| breaker.end(stamp, health, now));
+        let parent = self.parent_of(id).filter(|parent| self.passes_same_breaker(*parent, key));
+        if let Some(Some(parent)) = parent.and_then(|parent| self.breaking().trials.get_mut(parent as usize)) {
+            parent.of_children = parent.of_children.max(trial.of_children).max(health.min(Health::Failure));
+        }
+        let health = if health.min(Health::Failure) > trial.of_children { health } else { Health::Unknown };
+        self.breaking().trials[id as usize] =
+            (health == Health::Hanging).then_some(Trial { is_hanging: true, ..trial });
+        self.update_breaker(key, |breaker, now| breaker.end(trial.stamp, health, now));
     }
 
     #[inline]
     pub(super) fn trial_returned(&mut self, id: RunId) {
-        let Some(Trial { stamp, is_hanging: true }) = self.trial(id) else { return };
+        let Some(Trial { stamp, is_hanging: true, .. }) = self.trial(id) else { return };
         self.breaking().trials[id as usize] = None;
         let key = self.runs.get(id).load.key;
         self.update_breaker(key, |breaker, _| breaker.returned(stamp));
@@ -82,15 +97,15 @@ impl Scheduler {
     #[inline]
     pub(super) fn note_success(&mut self) {
         if let Some(breaker) = self.limits.breaker.as_mut().filter(|breaker| breaker.is_calm()) {
-            breaker.begin(self.now).into_iter().for_each(|stamp| breaker.end(stamp, Health::Success, self.now));
+            let stamp = breaker.begin(self.now);
+            breaker.end(stamp, Health::Success, self.now);
         }
     }
 
     /// Whether this run is a probe of the breaker that tasks of `key` pass.
     pub(super) fn is_probe_for(&self, id: RunId, key: KeyId) -> bool {
-        let scope = self.runs.find(id).and_then(|run| self.scope_of(run.load.key));
         let is_probe = |(breaker, trial): (&Breaker, Trial)| breaker.is_probe(trial.stamp);
-        scope == self.scope_of(key) && self.breaker_for(key).zip(self.trial(id)).is_some_and(is_probe)
+        self.passes_same_breaker(id, key) && self.breaker_for(key).zip(self.trial(id)).is_some_and(is_probe)
     }
 
     pub(super) fn circuit_for(&self, key: KeyId) -> Circuit {
@@ -183,6 +198,10 @@ impl Scheduler {
         } else {
             self.reject(ticket, Reason::CircuitOpen);
         }
+    }
+
+    fn passes_same_breaker(&self, id: RunId, key: KeyId) -> bool {
+        self.runs.find(id).is_some_and(|run| self.scope_of(run.load.key) == self.scope_of(key))
     }
 
     /// `NO_KEY` stands for the whole pool.

@@ -33,14 +33,14 @@ codes! {
     }
 }
 
-/// What an attempt says of the dependency.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// What an attempt says of the dependency, from the least telling to the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Health {
+    Unknown,
     Success,
     Failure,
     /// It ran out of time and has yet to return. `Breaker::returned` must follow.
     Hanging,
-    Unknown,
 }
 
 /// Says when an attempt began, so that a late result is told from a current one.
@@ -104,17 +104,17 @@ impl Breaker {
         self.blocks_until.take_if(|until| *until <= now);
     }
 
-    /// `None` for an attempt that goes beside a probe, and so decides nothing.
-    pub fn begin(&mut self, now: Millis) -> Option<Stamp> {
+    pub fn begin(&mut self, now: Millis) -> Stamp {
+        // A probe's child may decide, but its end frees no place for another probe.
         if self.blocks_until.is_some() {
-            return None;
+            return Stamp { generation: self.generation, probe: self.probes.wrapping_sub(1) };
         }
         if self.circuit != Circuit::Closed {
             (self.circuit, self.heard_at) = (Circuit::HalfOpen, now);
             self.probes = self.probes.wrapping_add(1);
             self.blocks_until = Some(now + self.settings.open_for);
         }
-        Some(Stamp { generation: self.generation, probe: self.probes })
+        Stamp { generation: self.generation, probe: self.probes }
     }
 
     pub fn end(&mut self, stamp: Stamp, health: Health, now: Millis) {

@@ -174,14 +174,19 @@ impl Scheduler {
         self.count_children(ties.child_of, -1);
     }
 
+    /// While that attempt lasts.
+    pub(super) fn parent_of(&self, id: RunId) -> Option<RunId> {
+        let families = self.families.as_ref()?;
+        families.parent(families.ties_of(id).child_of)
+    }
+
     /// Whether an ancestor of this submission is a probe. That would never succeed if its children were held back.
     pub(super) fn joins_probe(&self, owner: Ticket, key: KeyId) -> bool {
         let Some(families) = self.families.as_ref().filter(|_| self.circuit_for(key) == Circuit::HalfOpen) else {
             return false;
         };
         let parent = families.parent(families.members.get(&owner).copied());
-        std::iter::successors(parent, |id| families.parent(families.ties_of(*id).child_of))
-            .any(|id| self.is_probe_for(id, key))
+        std::iter::successors(parent, |id| self.parent_of(*id)).any(|id| self.is_probe_for(id, key))
     }
 
     /// After any change to what the run holds, or to whether it awaits children.
