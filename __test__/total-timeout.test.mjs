@@ -54,6 +54,18 @@ test('it bounds the wait for a permit, and not the permit', async (t) => {
   assert.equal(pool.stats().totals.expired, 2);
 });
 
+test('it bounds the wait of a permit that a cooldown catches in its slot', async (t) => {
+  const { clock, pool } = timedPool(t, { totalTimeout: 100 });
+  const acquireBefore = async (cooldown) => {
+    const result = watch(pool.acquire());
+    pool.cooldown(cooldown);
+    await clock.advance(500);
+    return result;
+  };
+  assert.equal((await acquireBefore(50)).value.signal.aborted, false);
+  assertPoolError(await acquireBefore(150), 'DEADLINE_EXCEEDED', { started: false });
+});
+
 test('a stream has no deadline', async (t) => {
   const { clock, pool } = timedPool(t, { concurrency: 1, totalTimeout: 100 });
   const statuses = [];

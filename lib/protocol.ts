@@ -373,35 +373,42 @@ export class Commands {
     memory[offset + 1] = run;
   }
 
-  settled(run: number): void {
-    const offset = this.sink.reserve(2);
+  setDeadline(run: number, deadline: number): void {
+    const offset = this.sink.reserve(3);
     memory[offset + 0] = 22;
     memory[offset + 1] = run;
+    memory[offset + 2] = deadline;
   }
 
-  abandoned(run: number): void {
+  settled(run: number): void {
     const offset = this.sink.reserve(2);
     memory[offset + 0] = 23;
     memory[offset + 1] = run;
   }
 
+  abandoned(run: number): void {
+    const offset = this.sink.reserve(2);
+    memory[offset + 0] = 24;
+    memory[offset + 1] = run;
+  }
+
   judge(run: number, isOverload: boolean): void {
     const offset = this.sink.reserve(3);
-    memory[offset + 0] = 24;
+    memory[offset + 0] = 25;
     memory[offset + 1] = run;
     memory[offset + 2] = isOverload ? 1 : 0;
   }
 
   diagnose(run: number, isFailure: boolean): void {
     const offset = this.sink.reserve(3);
-    memory[offset + 0] = 25;
+    memory[offset + 0] = 26;
     memory[offset + 1] = run;
     memory[offset + 2] = isFailure ? 1 : 0;
   }
 
   addBreaker(settings: BreakerSettings): void {
     const offset = this.sink.reserve(5);
-    memory[offset + 0] = 26;
+    memory[offset + 0] = 27;
     memory[offset + 1] = settings.failureRatio;
     memory[offset + 2] = settings.openFor;
     memory[offset + 3] = settings.isPerKey ? 1 : 0;
@@ -410,7 +417,7 @@ export class Commands {
 
   adapt(bounds: Bounds): void {
     const offset = this.sink.reserve(4);
-    memory[offset + 0] = 27;
+    memory[offset + 0] = 28;
     memory[offset + 1] = bounds.min;
     memory[offset + 2] = bounds.max;
     memory[offset + 3] = bounds.epoch;
@@ -418,19 +425,19 @@ export class Commands {
 
   setConcurrency(concurrency: number): void {
     const offset = this.sink.reserve(2);
-    memory[offset + 0] = 28;
+    memory[offset + 0] = 29;
     memory[offset + 1] = concurrency;
   }
 
   setMaxQueue(maxQueue: number): void {
     const offset = this.sink.reserve(2);
-    memory[offset + 0] = 29;
+    memory[offset + 0] = 30;
     memory[offset + 1] = maxQueue;
   }
 
   setRate(rate: Rate | undefined): void {
     const offset = this.sink.reserve(4);
-    memory[offset + 0] = 30;
+    memory[offset + 0] = 31;
     memory[offset + 1] = rate === undefined ? 0 : 1;
     memory[offset + 2] = rate?.limit ?? 0;
     memory[offset + 3] = rate?.interval ?? 0;
@@ -438,7 +445,7 @@ export class Commands {
 
   setQuotas(quotas: ReadonlyArray<Rate | undefined>): void {
     const offset = this.sink.reserve(25);
-    memory[offset + 0] = 31;
+    memory[offset + 0] = 32;
     memory[offset + 1] = quotas[0] === undefined ? 0 : 1;
     memory[offset + 2] = quotas[0]?.limit ?? 0;
     memory[offset + 3] = quotas[0]?.interval ?? 0;
@@ -467,7 +474,7 @@ export class Commands {
 
   setKey(key: number, settings: KeySettings): void {
     const offset = this.sink.reserve(32);
-    memory[offset + 0] = 32;
+    memory[offset + 0] = 33;
     memory[offset + 1] = key;
     memory[offset + 2] = settings.concurrency;
     memory[offset + 3] = settings.maxQueue;
@@ -503,21 +510,21 @@ export class Commands {
 
   keyIdle(key: number, spell: number): void {
     const offset = this.sink.reserve(3);
-    memory[offset + 0] = 33;
+    memory[offset + 0] = 34;
     memory[offset + 1] = key;
     memory[offset + 2] = spell;
   }
 
   cooldown(key: number, until: number): void {
     const offset = this.sink.reserve(3);
-    memory[offset + 0] = 34;
+    memory[offset + 0] = 35;
     memory[offset + 1] = key;
     memory[offset + 2] = until;
   }
 
   correct(key: number, amounts: ReadonlyArray<number>, at: number): void {
     const offset = this.sink.reserve(11);
-    memory[offset + 0] = 35;
+    memory[offset + 0] = 36;
     memory[offset + 1] = key;
     memory[offset + 2] = amounts[0] ?? 0;
     memory[offset + 3] = amounts[1] ?? 0;
@@ -532,22 +539,22 @@ export class Commands {
 
   pause(): void {
     const offset = this.sink.reserve(1);
-    memory[offset + 0] = 36;
+    memory[offset + 0] = 37;
   }
 
   resume(): void {
     const offset = this.sink.reserve(1);
-    memory[offset + 0] = 37;
+    memory[offset + 0] = 38;
   }
 
   clear(): void {
     const offset = this.sink.reserve(1);
-    memory[offset + 0] = 38;
+    memory[offset + 0] = 39;
   }
 
   close(grace: number): void {
     const offset = this.sink.reserve(2);
-    memory[offset + 0] = 39;
+    memory[offset + 0] = 40;
     memory[offset + 1] = grace;
   }
 }

@@ -20,6 +20,8 @@ export interface Job extends AsyncResource, Abortable {
   readonly batchTicket?: number;
   /** Calls the user's function. */
   invoke(run: Run, context: Context): unknown;
+  /** A cooldown has caught its attempt just before the call. */
+  onPostponed?(run: Run): void;
   /** Called just before a failed task gives up its slot. */
   expectFailure?(): void;
   /** The task of this run has its result. Called once for each start, in the submitter's context. */

@@ -12,16 +12,24 @@ import { TaskJob } from './task.js';
 class PermitJob extends TaskJob {
   declare onGrant: (permit: Permit) => void;
   /** The pool's `totalTimeout` bounds only the wait, so the scheduler knows it as a `maxWait`. */
-  declare waitsForDeadline: boolean;
+  declare totalTimeout: number;
+  declare wasPostponed: boolean;
+
+  /** It has its slot, so `maxWait` no longer applies. */
+  onPostponed(run: Run): void {
+    this.wasPostponed = true;
+    this.driver.send.setDeadline(run.id, Math.min(this.terms.deadline, run.submittedAt + this.totalTimeout));
+  }
 
   override invoke(run: Run, context: Context): unknown {
+    if (this.wasPostponed) this.driver.send.setDeadline(run.id, this.terms.deadline);
     this.onGrant(permitFor(this, run, context));
     // The permit reports to the run itself, so that the slot is free when `release` returns.
     return new Promise(ignore);
   }
 
   override reject(rejection: Rejection): void {
-    const isLate = this.waitsForDeadline && rejection.reason === Reason.QueueTimeout;
+    const isLate = this.terms.maxWait === this.totalTimeout && rejection.reason === Reason.QueueTimeout;
     super.reject(isLate ? { ...rejection, reason: Reason.Deadline } : rejection);
   }
 }
@@ -36,7 +44,8 @@ export function acquire(
   const maxWait = Math.min(terms.maxWait, totalTimeout);
   const job = new PermitJob(driver, { ...terms, maxWait, retry: undefined }, ignore, ignore, reject);
   job.onGrant = resolve;
-  job.waitsForDeadline = totalTimeout <= terms.maxWait;
+  job.totalTimeout = totalTimeout;
+  job.wasPostponed = false;
   job.submit();
 }
 

@@ -195,7 +195,7 @@ export class Run {
     if (terms.mayBeCutShort && stopIfUnwanted(job)) return;
 
     const driver = this.#driver;
-    if (driver.cooldowns?.holds(this.#keyId)) return this.#postpone();
+    if (driver.cooldowns?.holds(this.#keyId)) return this.#postpone(job);
 
     const bill = driver.hasQuotas ? new Bill(driver, this.key, this.cost ?? terms.cost) : undefined;
     const needsReport = (terms.mayBeCutShort && terms.timeout < Infinity) || driver.credit.reportsCalls;
@@ -236,9 +236,10 @@ export class Run {
     bill?.confirm(this.#calledAt);
   }
 
-  #postpone(): void {
+  #postpone(job: Job): void {
     this.#driver.prepare();
     this.#driver.send.postpone(this.id);
+    job.onPostponed?.(this);
   }
 
   #noteTimeLimit(deadline: number): void {

@@ -201,6 +201,8 @@ messages! {
         Rest { run: RunId, ticket: Ticket, priority: f64 },
         /// A cooldown has begun since this attempt was decided. It keeps its slot, and goes as a retry would.
         Postpone { run: RunId },
+        /// In place of the run's own. It bounds the wait of a permit that was postponed, and then frees the permit of that.
+        SetDeadline { run: RunId, deadline: Millis },
         /// The attempt that timed out has settled or been abandoned, so the next may begin.
         Settled { run: RunId },
         /// The caller has acted on `Abandon`. It does not if the function settled while that was on its way.

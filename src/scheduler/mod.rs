@@ -178,6 +178,7 @@ impl Scheduler {
             Command::Retry { run, attempt, backoff, after } => self.retry(run, attempt, backoff, after),
             Command::Rest { run, ticket, priority } => self.plan_rest(run, ticket, priority),
             Command::Postpone { run } => self.postpone(run),
+            Command::SetDeadline { run, deadline } => self.runs.set_deadline(run, deadline),
             Command::Settled { run } => self.settled(run),
             Command::Abandoned { run } => self.ledger.count(self.runs.get(run).kind, Counter::Abandoned, self.now),
             Command::Judge { run, is_overload } => {

@@ -184,6 +184,13 @@ impl Runs {
         self.table[id as usize].as_mut().expect("the run exists")
     }
 
+    pub fn set_deadline(&mut self, id: RunId, deadline: Millis) {
+        let run = self.get(id);
+        run.deadline = deadline;
+        let alarm = run.alarm();
+        self.alarms.set(id, alarm);
+    }
+
     pub fn set_held(&mut self, id: RunId, held: Held) {
         let before = std::mem::replace(&mut self.get(id).held, held);
         self.without_slot = self.without_slot + u32::from(held.pool == 0) - u32::from(before.pool == 0);

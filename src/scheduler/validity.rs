@@ -82,6 +82,7 @@ impl Validator {
             | Command::Skip { run, .. }
             | Command::Detach { run, .. }
             | Command::Postpone { run }
+            | Command::SetDeadline { run, .. }
             | Command::Settled { run }
             | Command::Abandoned { run }
             | Command::Judge { run, .. } => known_run(scheduler, run),

@@ -117,6 +117,7 @@ impl Caller {
             }
             50 if flag && !self.runs[&run?] => Command::Postpone { run: run? },
             50 => Command::Settled { run: run? },
+            51 if flag => Command::SetDeadline { run: run?, deadline: now + x },
             51 => Command::Abandoned { run: run? },
             52 => Command::Judge { run: run?, is_overload: flag },
             53 => Command::SetConcurrency { concurrency: a },
