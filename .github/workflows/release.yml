@@ -47,7 +47,8 @@ jobs:
     timeout-minutes: 45
     env:
       RUSTFLAGS: ${{ matrix.rustflags }}
-      SPILLWAY_TEST_WITHOUT: ${{ matrix.without }}
+      # Only an example needs PostgreSQL, and .ci/run tests it.
+      SPILLWAY_TEST_WITHOUT: postgres,${{ matrix.without }}
     steps:
       - uses: actions/checkout@v6
         with:
@@ -101,7 +102,7 @@ jobs:
       # Not `container:`, since actions do not run in an Alpine container on arm64.
       - run: >-
           docker run --rm --init --volume "$PWD:/spillway" --workdir /spillway
-          --env CI --env SPILLWAY_TEST_WITHOUT=promtool
+          --env CI --env SPILLWAY_TEST_WITHOUT=postgres,promtool
           rust:alpine scripts/release/alpine.sh ${{ matrix.target }}
       - uses: actions/upload-artifact@v7
         with:
