@@ -1,5 +1,5 @@
 // Goodput over time as SVG. Each limiter has a strip of its own, on the same scale, because their lines would coincide.
-import { contenders } from './contenders.mjs';
+import { contenders, recommended } from './contenders.mjs';
 import { COUNTED, LAST_ARRIVAL, PATIENCE, TROUBLE } from './drills.mjs';
 import { BUCKET_MS } from './figures.mjs';
 
@@ -32,7 +32,7 @@ function strip([name, { timeline, goodput }], index) {
   const points = timeline.map((rate, bucket) => `${xOf((bucket + 0.5) * BUCKET_MS)},${yOf(rate)}`).join(' ');
   const floor = `${xOf(LAST_ARRIVAL - BUCKET_MS / 2)},${base} ${xOf(BUCKET_MS / 2)},${base}`;
   return [
-    `<g class="${name === 'spillway' ? 'ours' : 'other'}">`,
+    `<g class="${name in recommended ? 'ours' : 'other'}">`,
     text(24, base - 22, 'name', contenders[name].label),
     text(24, base - 5, 'note', contenders[name].setUp),
     ...[0, SCALE.tick].flatMap((rate) => [

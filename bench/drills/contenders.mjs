@@ -1,13 +1,40 @@
 // `create` gives `submit(task, { priority, patience })`, with one configuration for every drill.
-import { PLACES, SLOTS } from './drills.mjs';
+import { PATIENCE, PLACES, SLOTS } from './drills.mjs';
 
-export const FOR_OVERLOAD = { overflow: 'drop-oldest', order: 'adaptive-lifo' };
-
-export async function spillway(options) {
+async function openPool(options) {
   const { Pool } = await import('spillway');
-  const pool = new Pool({ concurrency: SLOTS, maxQueue: PLACES, ...options });
+  return new Pool({ concurrency: SLOTS, ...options });
+}
+
+/** The pool knows the callers' patience, and a call says only its priority. */
+export async function withTotalTimeout(options) {
+  const pool = await openPool({ totalTimeout: PATIENCE, ...options });
+  return (task, { priority }) => pool.run(task, { priority });
+}
+
+export async function withDeadlines(options) {
+  const pool = await openPool({ maxQueue: PLACES, ...options });
   return (task, { priority, patience }) => pool.run(task, { priority, deadline: Date.now() + patience });
 }
+
+const spillway = (label, setUp, options) => ({
+  label,
+  setUp,
+  options,
+  create: (overrides) => withTotalTimeout({ ...options, ...overrides }),
+});
+
+/** The contenders that the goals are for. */
+export const recommended = {
+  spillway: spillway('spillway, 20', 'totalTimeout, 20 places', { maxQueue: 20 }),
+  'spillway-5000': spillway('spillway, 5 000', 'totalTimeout, 5 000 places', { maxQueue: 5000 }),
+  'spillway-guarded': spillway('spillway, guarded', 'with a breaker and more', {
+    maxQueue: 100,
+    breaker: {},
+    reentrant: true,
+    maxEventLoopBusy: 100,
+  }),
+};
 
 async function cockatiel() {
   const { bulkhead } = await import('cockatiel');
@@ -32,22 +59,12 @@ function withTimeoutSignal(enqueue) {
 }
 
 export const contenders = {
-  spillway: {
-    label: 'spillway',
-    setUp: 'adaptive-lifo, drop-oldest',
-    create: () => spillway(FOR_OVERLOAD),
-  },
-
-  'spillway-fifo': {
-    label: 'spillway, FIFO',
-    setUp: 'fifo, drop-oldest',
-    create: () => spillway({ ...FOR_OVERLOAD, order: 'fifo' }),
-  },
+  ...recommended,
 
   'spillway-defaults': {
     label: 'spillway, defaults',
     setUp: 'fifo, reject when full',
-    create: () => spillway({}),
+    create: withDeadlines,
   },
 
   'p-limit': {

@@ -13,7 +13,7 @@ export const LAST_ARRIVAL = 8000;
 /** 80% of what the downstream can take. */
 export const CALM = { rate: 400, floodRate: 0, workers: 10, callMs: 20 };
 
-const drill = (title, trouble, resends = 0) => ({ title, trouble: { ...CALM, ...trouble }, resends });
+export const drill = (title, trouble, resends = 0) => ({ title, trouble: { ...CALM, ...trouble }, resends });
 
 export const drills = {
   surge: drill('Arrivals rise to 160% of capacity', { rate: 800 }),

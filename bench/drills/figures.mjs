@@ -8,9 +8,9 @@ export const LONGEST_RECOVERY = LAST_ARRIVAL - TROUBLE.to - PROOF_MS;
 const COUNTED_MS = COUNTED.to - COUNTED.from;
 const sum = (items, read) => items.reduce((total, item) => total + read(item), 0);
 
-function p99(sends) {
+export function latencyAt(quantile, sends) {
   const latencies = sends.map(({ sentAt, settledAt }) => settledAt - sentAt).sort((a, b) => a - b);
-  return latencies[Math.ceil(latencies.length * 0.99) - 1] ?? null;
+  return latencies[Math.ceil(latencies.length * quantile) - 1] ?? null;
 }
 
 /**
@@ -38,7 +38,7 @@ function goodputOf({ trouble, limit }, sends, answers) {
   return sum(asked, ({ isInTime }) => Number(isInTime)) / asked.length;
 }
 
-function recovery(sends) {
+export function recovery(sends) {
   const lastLoss = sends.findLast(({ isInTime }) => !isInTime)?.sentAt ?? 0;
   const time = Math.max(0, lastLoss - TROUBLE.to);
   return time <= LONGEST_RECOVERY ? time : null;
@@ -60,9 +60,9 @@ export function figuresOf(drill, allSends) {
   return {
     goodput: goodputOf(drill, sends, answers),
     perSecond: (answers.filter(settledInWindow).length * 1000) / COUNTED_MS,
-    answerP99: p99(answers.filter(settledInWindow)),
-    outcomeP99: p99(sends.filter(settledInWindow)),
+    answerP99: latencyAt(0.99, answers.filter(settledInWindow)),
     recovery: recovery(sends),
+    refusedByBreaker: allSends.filter(({ code }) => code === 'CIRCUIT_OPEN').length,
     timeline: answersPerSecond(answers),
   };
 }

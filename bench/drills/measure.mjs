@@ -14,7 +14,6 @@ const callDownstream = port === undefined ? createDownstream() : connectDownstre
 await warmUp(submit, callDownstream);
 
 const { sends, ...peaks } = await play(drills[id], { submit, callDownstream, seed: id });
-const peakResident = process.resourceUsage().maxRSS * 1024;
 
 // An unbounded queue may have many seconds of work left.
-process.stdout.write(JSON.stringify({ ...figuresOf(drills[id], sends), ...peaks, peakResident }), () => process.exit());
+process.stdout.write(JSON.stringify({ ...figuresOf(drills[id], sends), ...peaks }), () => process.exit());

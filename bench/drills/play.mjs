@@ -9,12 +9,14 @@ export const DURATION = LAST_ARRIVAL + PATIENCE;
 export async function warmUp(submit, callDownstream) {
   const quickCall = () =>
     submit(() => callDownstream({ workers: SLOTS, callMs: 1 }), { priority: 1, patience: 10_000 });
-  for (let round = 0; round < 100; round++) await Promise.all(Array.from({ length: SLOTS }, quickCall));
+  // A cold call may outlast the pool's own time limit.
+  for (let round = 0; round < 100; round++) await Promise.allSettled(Array.from({ length: SLOTS }, quickCall));
 }
 
 /**
  * Resolves with every send, the most that the limiter held at once, and the most that it let run. A send has `sentAt`,
- * `isFlood` and `isInTime`; `settledAt` once the limiter has settled it; and `workMs` if that was with an answer.
+ * `isFlood` and `isInTime`; `settledAt` once the limiter has settled it; and `workMs` if that was with an answer, or
+ * else the error's `code`.
  */
 export async function play(drill, { submit, callDownstream, seed }) {
   const arrivals = arrivalsOf(drill, seed);
@@ -27,13 +29,14 @@ export async function play(drill, { submit, callDownstream, seed }) {
   const running = { current: 0, peak: 0 };
   const raise = (gauge) => (gauge.peak = Math.max(gauge.peak, ++gauge.current));
 
-  async function task() {
+  async function task(context) {
+    const time = now();
     raise(running);
     try {
-      return await callDownstream(conditionsAt(drill, now()));
+      return await callDownstream(conditionsAt(drill, time), { time, context });
     } catch (error) {
-      // The downstream never fails, so this must not pass for a refusal.
-      faults.push(error);
+      // Only an outage makes the downstream fail, so this must not pass for a refusal.
+      if (drill.trouble.outage === undefined) faults.push(error);
       throw error;
     } finally {
       running.current--;
@@ -41,7 +44,7 @@ export async function play(drill, { submit, callDownstream, seed }) {
   }
 
   function send(sentAt, isFlood, resendsLeft) {
-    const record = { sentAt, isFlood, isInTime: false, settledAt: undefined, workMs: undefined };
+    const record = { sentAt, isFlood, isInTime: false, settledAt: undefined, workMs: undefined, code: undefined };
     const patience = sentAt + PATIENCE - now();
     let impatience = resendsLeft > 0 ? setTimeout(resend, Math.ceil(patience)) : undefined;
 
@@ -50,10 +53,11 @@ export async function play(drill, { submit, callDownstream, seed }) {
       if (now() < LAST_ARRIVAL) send(now(), isFlood, resendsLeft - 1);
     }
 
-    function settle(workMs) {
+    function settle(workMs, code) {
       held.current--;
       record.settledAt = now();
       record.workMs = workMs;
+      record.code = code;
       record.isInTime = workMs !== undefined && record.settledAt - sentAt <= PATIENCE;
       if (impatience === undefined) return;
       clearTimeout(impatience);
@@ -62,7 +66,7 @@ export async function play(drill, { submit, callDownstream, seed }) {
 
     sends.push(record);
     raise(held);
-    submit(task, { priority: isFlood ? 0 : 1, patience }).then(settle, () => settle(undefined));
+    submit(task, { priority: isFlood ? 0 : 1, patience }).then(settle, (error) => settle(undefined, error.code));
   }
 
   for (const { time, isFlood } of arrivals) {

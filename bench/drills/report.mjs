@@ -1,17 +1,4 @@
-import { contenders } from './contenders.mjs';
-import { LONGEST_RECOVERY } from './figures.mjs';
-
-export const percent = (share) => `${(share * 100).toFixed(1)}%`;
-const whole = (value) => value?.toFixed(0) ?? '–';
-
-const cells = {
-  'Goodput (and answers in time, per second)': ({ goodput, perSecond }) => `${percent(goodput)} (${whole(perSecond)})`,
-  'p99 in ms: of answers in time / of all outcomes': ({ answerP99, outcomeP99 }) =>
-    `${whole(answerP99)} / ${whole(outcomeP99)}`,
-  'Time to recover, in ms': ({ recovery }) => (recovery === null ? `over ${LONGEST_RECOVERY}` : whole(recovery)),
-  'Peak resident memory in MB (and the most calls held)': ({ peakResident, mostHeld }) =>
-    `${whole(peakResident / 1e6)} (${mostHeld})`,
-};
+// A row is `{ id, drill, transport, results }`, with results by contender.
 
 function asMarkdown(title, [heading, ...body]) {
   const rule = ['---', ...heading.slice(1).fill('---:')];
@@ -24,16 +11,35 @@ function asText(title, lines) {
   return [title, ...lines.map((line) => `  ${line.map(align).join('   ')}`)].join('\n');
 }
 
-/** A table for each figure. A row is `{ id, transport, results }`, with results by contender. */
-export function tables(rows, names, { markdown }) {
-  const heading = ['drill', ...names.map((name) => contenders[name].label)];
-  return Object.entries(cells)
-    .map(([title, cell]) => {
-      const body = rows.map(({ id, transport, results }) => [
-        `${id}, ${transport}`,
-        ...names.map((name) => cell(results[name])),
-      ]);
-      return (markdown ? asMarkdown : asText)(title, [heading, ...body]);
-    })
-    .join('\n\n');
+const covered = (rows, { covers = () => true }) => rows.filter(({ drill }) => covers(drill));
+
+function tableLines({ cell }, rows, contenders) {
+  const names = Object.keys(contenders).filter((name) => rows.some(({ results }) => name in results));
+  return [
+    ['drill', ...names.map((name) => contenders[name].label)],
+    ...rows.map(({ id, transport, results }) => [
+      `${id}, ${transport}`,
+      ...names.map((name) => (name in results ? cell(results[name]) : '–')),
+    ]),
+  ];
+}
+
+function verdicts(goal, rows) {
+  const names = goal.names.filter((name) => rows.some(({ results }) => name in results));
+  if (names.length === 0) return [];
+  const misses = rows.flatMap(({ id, transport, results }) =>
+    names.filter((name) => !goal.isMet(results[name])).map((name) => `MISSED by ${name} in ${id}, ${transport}`),
+  );
+  return [`${goal.title}, for ${names.join(', ')}: ${misses.join('; ') || 'met'}`];
+}
+
+/** The tables of a family, and a verdict on each of its goals. */
+export function report({ tables, goals, contenders }, rows, { markdown }) {
+  const format = markdown ? asMarkdown : asText;
+  return [
+    ...tables
+      .filter((table) => covered(rows, table).length > 0)
+      .map((table) => format(table.title, tableLines(table, covered(rows, table), contenders))),
+    ...goals.flatMap((goal) => verdicts(goal, covered(rows, goal))),
+  ].join('\n\n');
 }

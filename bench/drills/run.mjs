@@ -3,25 +3,14 @@ import { writeFileSync } from 'node:fs';
 import { parseArgs } from 'node:util';
 import { mapLimit } from 'spillway';
 import { matching } from '../lib/arguments.mjs';
-import { OURS } from '../lib/contenders.mjs';
 import { header } from '../lib/report.mjs';
 import { chart } from './chart.mjs';
-import { contenders } from './contenders.mjs';
-import { drills, SHARED_TARGET, sharedDrills, SLOTS, TARGET } from './drills.mjs';
-import { percent, tables } from './report.mjs';
-import { transports } from './transports.mjs';
+import { drills, sharedDrills } from './drills.mjs';
+import { families } from './families.mjs';
+import { report } from './report.mjs';
 
 /** The drill that --chart draws, unless --only leaves it out. */
 const CHARTED = 'halved';
-
-const allDrills = { ...drills, ...sharedDrills };
-/** A rate's windows need not line up with the counted time, so one more of them may fall in it. */
-const MOST_OF_RATE = 1.04;
-
-function checkLimitWasKept(id, name, { mostRunning, goodput }) {
-  const isKept = allDrills[id].limit?.rate ? goodput <= MOST_OF_RATE : mostRunning === SLOTS;
-  if (!isKept) throw new Error(`${name} did not keep to its limit in ${id}`);
-}
 
 const { values: options } = parseArgs({
   options: {
@@ -32,53 +21,60 @@ const { values: options } = parseArgs({
     chart: { type: 'string' },
   },
 });
-const ids = matching('only', Object.keys(allDrills), options.only);
-const names = matching('contenders', Object.keys(contenders), options.contenders);
-const chosenTransports = matching('transport', Object.keys(transports), options.transport);
 
-const peers = new Set(names.flatMap((name) => contenders[name].peer ?? []));
-const machineAndPeers = header([...peers])
-  .split('\n')
-  .slice(0, -1);
-console.log([...machineAndPeers, '', ...ids.map((id) => `- ${id}: ${allDrills[id].title}`), ''].join('\n'));
+const unique = (items) => [...new Set(items)];
+const choose = (flag, part) =>
+  matching(flag, unique(families.flatMap((family) => Object.keys(family[part]))), options[flag]);
+const chosen = {
+  drills: choose('only', 'drills'),
+  contenders: choose('contenders', 'contenders'),
+  transports: choose('transport', 'transports'),
+};
+const chosenIn = (family, part) => Object.keys(family[part]).filter((name) => chosen[part].includes(name));
 
-/** Plays the chosen drills of `family` on each of its transports, and prints their tables and a verdict. */
-async function runFamily(family, { entrants, target, scope }) {
-  const rows = [];
-  for (const transport of chosenTransports.filter((name) => transports[name].drills === family)) {
-    const { measure, sideBySide } = transports[transport];
-    const ownRows = ids.filter((id) => id in family).map((id) => ({ id, transport, results: {} }));
-    const runs = ownRows.flatMap((row) => entrants.map((name) => ({ row, name })));
-    const figures = await mapLimit(runs, sideBySide, ({ row, name }) => {
-      if (name === entrants[0]) console.error(`Running ${row.id}, ${transport}`);
-      return measure(row.id, name);
-    });
-    runs.forEach(({ row, name }, index) => {
-      checkLimitWasKept(row.id, name, figures[index]);
-      row.results[name] = figures[index];
-    });
-    rows.push(...ownRows);
-  }
-  if (rows.length === 0) return rows;
-
-  console.log(`${tables(rows, entrants, options)}\n`);
-  if (entrants.includes(OURS)) {
-    const missed = rows.filter(({ results }) => results[OURS].goodput < target);
-    const verdict = missed.map(({ id, transport }) => `MISSED in ${id}, ${transport}`).join('; ') || 'met';
-    console.log(`A goodput of ${percent(target)} for ${OURS} in every drill ${scope}: ${verdict}\n`);
-  }
-  return rows;
+function rowsOf(family) {
+  return chosenIn(family, 'transports')
+    .flatMap((transport) =>
+      chosenIn(family, 'drills').map((id) => {
+        const drill = family.drills[id];
+        const names = chosenIn(family, 'contenders').filter((name) => drill.onlyFor?.includes(name) ?? true);
+        return { family, id, drill, transport, names, results: Object.fromEntries(names.map((name) => [name, null])) };
+      }),
+    )
+    .filter(({ names }) => names.length > 0);
 }
 
-const rows = await runFamily(drills, { entrants: names, target: TARGET, scope: 'of one pool' });
-if (names.includes(OURS)) {
-  rows.push(
-    ...(await runFamily(sharedDrills, { entrants: [OURS], target: SHARED_TARGET, scope: 'with a shared limit' })),
-  );
+function printHeader(rows) {
+  const peers = rows.flatMap(({ family, names }) => names.flatMap((name) => family.contenders[name].peer ?? []));
+  const machineAndPeers = header(unique(peers)).split('\n').slice(0, -1);
+  const titles = unique(rows.map(({ id, drill }) => `- ${id}: ${drill.title}`));
+  console.log([...machineAndPeers, '', ...titles, ''].join('\n'));
 }
+
+async function fillIn(rows, { measure, sideBySide }) {
+  const runs = rows.flatMap((row) => row.names.map((name) => ({ ...row, name })));
+  await mapLimit(runs, sideBySide, async ({ family, id, drill, transport, names, results, name }) => {
+    if (name === names[0]) console.error(`Running ${id}, ${transport}`);
+    results[name] = await measure(id, name);
+    family.check?.(drill, name, results[name]);
+  });
+}
+
+const rows = families.flatMap(rowsOf);
 if (rows.length === 0) throw new RangeError('No drill matches --only, --contenders and --transport together');
+const charted =
+  rows.findLast(({ id }) => id === CHARTED) ?? rows.findLast(({ id }) => id in drills || id in sharedDrills);
+if (options.chart !== undefined && charted === undefined) throw new RangeError('--chart: no chosen drill has a chart');
 
-if (options.chart !== undefined) {
-  const { id, results } = rows.findLast((row) => row.id === CHARTED) ?? rows.at(-1);
-  writeFileSync(options.chart, chart(allDrills[id], results));
+printHeader(rows);
+for (const family of unique(rows.map((row) => row.family))) {
+  const ownRows = rows.filter((row) => row.family === family);
+  for (const [name, transport] of Object.entries(family.transports)) {
+    await fillIn(
+      ownRows.filter((row) => row.transport === name),
+      transport,
+    );
+  }
+  console.log(`${report(family, ownRows, options)}\n`);
 }
+if (options.chart !== undefined) writeFileSync(options.chart, chart(charted.drill, charted.results));

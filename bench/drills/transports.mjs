@@ -1,14 +1,18 @@
 // The ways to run a drill. Each `measure(id, name)` plays it in a process of its own and gives its figures.
-import { execFile } from 'node:child_process';
+import { execFile, fork } from 'node:child_process';
+import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { startRedis } from '../../__test__/support/redis.mjs';
-import { drills, sharedDrills } from './drills.mjs';
+import { busyDrills } from './busy/drills.mjs';
 import { serveDownstream } from './http.mjs';
 
+const LONGEST_RUN = 60_000;
+
+const pathOf = (script) => fileURLToPath(new URL(script, import.meta.url));
+
 async function inOwnProcess(script, ...args) {
-  const path = fileURLToPath(new URL(script, import.meta.url));
-  const { stdout } = await promisify(execFile)(process.execPath, [path, ...args], { timeout: 60_000 });
+  const { stdout } = await promisify(execFile)(process.execPath, [pathOf(script), ...args], { timeout: LONGEST_RUN });
   return JSON.parse(stdout);
 }
 
@@ -21,19 +25,56 @@ async function overHttp(id, name) {
   }
 }
 
-async function throughRedis(id) {
+async function throughRedis(id, name) {
   const redis = await startRedis();
   try {
-    return await inOwnProcess('measure-shared.mjs', id, redis.url);
+    return await inOwnProcess('measure-shared.mjs', id, name, redis.url);
   } finally {
     await redis.stop();
   }
 }
 
+async function loadBusyServer(serverArgs, loadArgs) {
+  const server = fork(pathOf('busy/server.mjs'), serverArgs, { timeout: LONGEST_RUN });
+  const exited = once(server, 'exit');
+  const crashed = exited.then(() => Promise.reject(new Error(`The server ended early: ${serverArgs.join(', ')}`)));
+  try {
+    const [port] = await Promise.race([once(server, 'message'), crashed]);
+    return await Promise.race([inOwnProcess('busy/measure.mjs', String(port), ...loadArgs), crashed]);
+  } finally {
+    server.kill();
+    await exited;
+  }
+}
+
+function toBusyServer(transport) {
+  let capacity;
+  return async (id, name) => {
+    capacity ??= await loadBusyServer(['unprotected'], [transport]);
+    const { load, background = [] } = busyDrills[id];
+    const figures = await loadBusyServer([name].concat(background), [transport, String(load * capacity)]);
+    return { ...figures, goodput: figures.perSecond / capacity };
+  };
+}
+
+const inProcess = (script) => (id, name) => inOwnProcess(script, id, name);
+
 // A drill mostly waits, so several can run side by side. Over a socket a wait for a core would idle the downstream.
-export const transports = {
-  'in-process': { drills, measure: (id, name) => inOwnProcess('measure.mjs', id, name), sideBySide: 5 },
-  http: { drills, measure: overHttp, sideBySide: 2 },
-  processLimit: { drills: sharedDrills, measure: (id) => inOwnProcess('measure-shared.mjs', id), sideBySide: 3 },
-  redis: { drills: sharedDrills, measure: throughRedis, sideBySide: 1 },
+export const poolTransports = {
+  'in-process': { measure: inProcess('measure.mjs'), sideBySide: 5 },
+  http: { measure: overHttp, sideBySide: 2 },
+};
+
+export const sharedTransports = {
+  processLimit: { measure: inProcess('measure-shared.mjs'), sideBySide: 3 },
+  redis: { measure: throughRedis, sideBySide: 1 },
+};
+
+export const outageTransports = {
+  'in-process': { measure: inProcess('outage/measure.mjs'), sideBySide: 4 },
+};
+
+export const busyTransports = {
+  'new-connections': { measure: toBusyServer('new-connections'), sideBySide: 1 },
+  'keep-alive': { measure: toBusyServer('keep-alive'), sideBySide: 1 },
 };
