@@ -3,7 +3,7 @@
 use super::Scheduler;
 use super::limits::{Limit, UNIT_COST};
 use super::message::{Decision, KeyId, Load, Millis, NEVER, NO_KEY, Reason, Rejection, Terms, Ticket, UNLIMITED};
-use super::queue::{Entry, Queue, Rank};
+use super::queue::{Entry, Overflow, Queue, Rank};
 use super::tickets::Waiter;
 use crate::stats::{Counter, KindId, Outcome};
 
@@ -48,6 +48,9 @@ impl Scheduler {
             self.queue.note_direct_start();
             return self.start(ticket, waiter);
         }
+        if owner == ticket && max_wait > 0.0 && self.is_shut_to(&waiter) {
+            return self.refuse(ticket, Reason::QueueFull);
+        }
         // Joining first lets the ordinary rules say whether it is next, and whether it is the one to go.
         self.enqueue(ticket);
         self.dispatch();
@@ -74,6 +77,17 @@ impl Scheduler {
         }
         let gives_up_at = if max_wait == 0.0 { NEVER } else { self.now + max_wait };
         self.tickets.expiries.set(owner, waiter.deadline.min(gives_up_at));
+    }
+
+    /// A short cut for a flood: it could neither start nor take another's place, so it need not join to be refused.
+    #[inline]
+    fn is_shut_to(&self, waiter: &Waiter) -> bool {
+        self.queue.len() >= self.settings.max_queue
+            && self.settings.overflow == Overflow::Reject
+            && !self.limits.slots.fits(1)
+            && self.claims.is_none()
+            && !waiter.is_nested
+            && !self.queue.tracks(waiter.load.key)
     }
 
     /// Which bound on waiters is exceeded, now that one with this key has joined.
