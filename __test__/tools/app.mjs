@@ -27,7 +27,21 @@ async function main() {
   const sharing = [1, 2].map(() => new Pool({ concurrency: 1, maxQueue: 0, shared }));
   const held = await Promise.all(sharing.map((one) => one.run(async () => (await shared.stats()).running)));
   assert.deepEqual(held, [1, 1]);
+
+  await checkGuards();
   console.log('works');
+}
+
+async function checkGuards() {
+  const pool = new Pool({ concurrency: 1, maxQueue: 0, reentrant: true, maxEventLoopBusy: 200 });
+  const nested = pool.run(() => sleep(1).then(() => pool.run(() => 'inner')));
+  assert.equal(await nested, 'inner');
+  await pool.run(() => {
+    for (const end = Date.now() + 250; Date.now() < end;);
+  });
+  assert.equal(pool.offer(() => {}).error?.code, 'OVERLOADED');
+  await pool.ready();
+  assert.equal(await pool.run(() => 'forgiven'), 'forgiven');
 }
 
 void main();

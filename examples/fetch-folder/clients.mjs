@@ -17,6 +17,7 @@ export function fetchAllAtOnce(urls) {
 }
 
 export async function fetchThroughPool(urls, { concurrency, onProgress }) {
+  // A download is idempotent, so it is safe to retry.
   const pool = new Pool({ concurrency, maxQueue: 100, timeout: 30_000, retry: { retries: 4, delay: 20 } });
   const results = await pool.mapSettled(urls, (url, index, { signal }) => download(url, signal), { onProgress });
   return results.map((result) => result.value);
