@@ -46,7 +46,7 @@ test('refuses newcomers of every form once the loop has been busy for that long,
 
 test('a pause that no newcomer has seen, such as loading the program, is no backlog', () => {
   const pool = watched();
-  for (const _ of range(2)) {
+  for (let n = 0; n < 2; n++) {
     compute(2000);
     assert.ok(accepts(pool) && accepts(pool));
     sleep(1);
@@ -66,7 +66,7 @@ test('nor is the gap between two newcomers, in a loop that is kept awake', async
 
 test('a loop that sleeps between its work has no backlog', () => {
   const pool = watched();
-  for (const _ of range(100)) {
+  for (let n = 0; n < 100; n++) {
     compute(20);
     sleep(1);
     assert.ok(accepts(pool));
@@ -75,7 +75,7 @@ test('a loop that sleeps between its work has no backlog', () => {
 
 test('nor has one that a chain of immediates keeps awake', async () => {
   const pool = watched();
-  for (const _ of range(100)) {
+  for (let n = 0; n < 100; n++) {
     compute(15);
     assert.ok(accepts(pool));
     await nextTurn();

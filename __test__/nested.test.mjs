@@ -196,7 +196,7 @@ for (const whenOpen of ['refuse', 'wait']) {
     test(`the calls of a probe pass the breaker (${whenOpen}, ${per})`, async (t) => {
       const { clock, pool } = timedPool(t, { reentrant, breaker: { whenOpen, per, openFor: 100 } });
       const run = (task) => pool.run(task, { key: 'k' });
-      for (const _ of range(5)) await run(() => Promise.reject('down')).catch(() => {});
+      for (let n = 0; n < 5; n++) await run(() => Promise.reject('down')).catch(() => {});
       await clock.advance(100);
       const probe = watch(
         run(() => Promise.all([run(() => run(() => 1)), pool.map([2], (item) => item, { key: 'k' })])),
@@ -215,7 +215,7 @@ test('for the breaker a failed call counts once, whether its parents pass it on 
     const states = [];
     pool.on('breaker', ({ state }) => states.push(state));
     const request = () => pool.run(() => pool.run(() => pool.run(down)).catch(handle)).catch(() => {});
-    for (const _ of range(4)) await request();
+    for (let n = 0; n < 4; n++) await request();
     await settle();
     assert.deepEqual(states, []);
     await request();

@@ -75,6 +75,14 @@ export const rows = [
     without: ['bottleneck'],
   },
   {
+    ...lightTraffic,
+    id: 'sparse-guarded',
+    title: 'Arrivals 1 ms apart, with a total timeout, a breaker and more',
+    workload: sparseTimeouts,
+    needs: 'withGuards',
+    timeout: TIMEOUT,
+  },
+  {
     id: 'burst',
     title: '100 000 no-op tasks submitted at once',
     workload: burst,
@@ -133,6 +141,14 @@ export const rows = [
     timeout: TIMEOUT,
     callers: 100,
     targets: { 'p-queue': 3 },
+  },
+  {
+    id: 'guarded',
+    title: 'A total timeout, a breaker and more, 100 callers',
+    workload: timeouts,
+    needs: 'withGuards',
+    timeout: TIMEOUT,
+    callers: 100,
   },
   {
     id: 'rate',

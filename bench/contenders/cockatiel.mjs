@@ -1,10 +1,33 @@
-import { BulkheadRejectedError, bulkhead } from 'cockatiel';
+import { setMaxListeners } from 'node:events';
+import {
+  bulkhead,
+  BulkheadRejectedError,
+  circuitBreaker,
+  ConsecutiveBreaker,
+  handleAll,
+  TaskCancelledError,
+  timeout,
+  TimeoutStrategy,
+  wrap,
+} from 'cockatiel';
 
 export const peer = 'cockatiel';
 
 export function withBoundedQueue(concurrency, maxQueue) {
   const policy = bulkhead(concurrency, maxQueue);
   return { run: (task) => policy.execute(task), isRefusal: (error) => error instanceof BulkheadRejectedError };
+}
+
+// It has nothing for nested calls or the event loop.
+export function withGuards(concurrency, totalTimeout) {
+  // Every call in flight listens to one signal of cockatiel's own.
+  setMaxListeners(0);
+  const policy = wrap(
+    circuitBreaker(handleAll, { halfOpenAfter: 5000, breaker: new ConsecutiveBreaker(5) }),
+    timeout(totalTimeout, TimeoutStrategy.Aggressive),
+    bulkhead(concurrency, Infinity),
+  );
+  return { run: (task) => policy.execute(task), isTimeout: (error) => error instanceof TaskCancelledError };
 }
 
 export function withSignal(concurrency) {

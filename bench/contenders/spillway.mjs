@@ -19,6 +19,12 @@ export function withTimeout(concurrency, timeout) {
   return { run: (task) => pool.run(task), isTimeout: (error) => error.code === 'TASK_TIMEOUT' };
 }
 
+export function withGuards(concurrency, totalTimeout) {
+  const guards = { totalTimeout, breaker: {}, reentrant: true, maxEventLoopBusy: 1000 };
+  const pool = new Pool({ concurrency, maxQueue: Infinity, ...guards });
+  return { run: (task) => pool.run(task), isTimeout: (error) => error.code === 'DEADLINE_EXCEEDED' };
+}
+
 export function withBoundedQueue(concurrency, maxQueue) {
   const pool = new Pool({ concurrency, maxQueue });
   return { run: (task) => pool.run(task), isRefusal: (error) => error.code === 'QUEUE_FULL' };
