@@ -1,14 +1,18 @@
 //! The scheduler in virtual time.
 
 mod adaptive;
+mod breaker;
+mod breaking;
 mod downstream;
 mod fairness;
 mod invariants;
 mod keys;
 mod meter;
 mod model;
+mod pool;
 mod random;
 mod runs;
+mod shedding;
 mod steps;
 mod window;
 
