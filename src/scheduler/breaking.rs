@@ -189,8 +189,14 @@ impl Scheduler {
         }
     }
 
+    /// All that pass the same breaker as tasks of this key.
+    fn waiters_behind(&self, key: KeyId) -> Vec<Ticket> {
+        if self.scope_of(key) == Some(NO_KEY) { self.queue.all() } else { self.queue.all_of(key) }
+    }
+
+    /// A retry is given up instead, or left to its deadline.
     fn refuse_waiter(&mut self, ticket: Ticket) {
-        if !self.queue.contains(ticket) {
+        if !self.queue.contains(ticket) || self.tickets.waiter(ticket).is_retry {
             return;
         }
         if self.tickets.waiter(ticket).feed.is_some() && self.breaking().settings.is_per_key {

@@ -103,10 +103,10 @@ impl Scheduler {
         }
     }
 
-    /// Of one key, or without one, of all.
+    /// Of one key, or without one, of all. One whose deadline has come is left to its alarm, which is about to ring.
     pub(super) fn give_up_hopeless_retries(&mut self, key: KeyId) {
         for id in self.runs.awaiting_retry(key) {
-            if self.is_hopeless(id) {
+            if self.runs.get(id).deadline > self.now && self.is_hopeless(id) {
                 self.give_up(id);
             }
         }

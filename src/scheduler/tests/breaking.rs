@@ -80,6 +80,20 @@ fn a_probe_that_comes_to_nothing_leaves_room_for_the_next() {
 }
 
 #[test]
+fn opening_does_not_hide_a_deadline_that_has_come() {
+    let mut pool = guarded(DEFAULTS);
+    fail(&mut pool, NO_KEY, 4);
+    let ticket = pool.submit(Terms { deadline: 10.0, ..PLAIN }, NO_KEY);
+    let (retried, fifth) = (pool.run_of(ticket).expect("it has started"), pool.start(NO_KEY));
+    pool.send(Command::Pause);
+    pool.rest(retried, 0.0);
+    pool.scheduler.handle(Command::Clock { now: 10.0 });
+    pool.fail(fifth);
+    assert_eq!(pool.scheduler.circuit_for(NO_KEY), Circuit::Open);
+    assert_eq!(pool.heard.last(), Some(&Decision::Interrupt { run: retried, reason: Reason::Deadline }));
+}
+
+#[test]
 fn an_idle_key_is_forgotten() {
     for (failures, kept_for) in [(4, MINUTE), (5, MINUTE + OPEN_FOR)] {
         let mut pool = guarded(PER_KEY);

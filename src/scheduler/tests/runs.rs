@@ -48,6 +48,16 @@ fn a_retry_that_would_start_after_the_deadline_is_given_up() {
 }
 
 #[test]
+fn a_cooldown_does_not_hide_a_deadline_that_has_come() {
+    let mut scheduler = with_one_run(150.0);
+    scheduler.handle(RETRY);
+    assert_eq!(decisions_at(&mut scheduler, 0.0), [Decision::Backoff { run: 0, pause: 100.0 }]);
+    scheduler.handle(Command::Clock { now: 150.0 });
+    scheduler.handle(Command::Cooldown { key: 0, until: 160.0 });
+    assert_eq!(decisions_at(&mut scheduler, 150.0), [Interrupt { run: 0, reason: Reason::Deadline }]);
+}
+
+#[test]
 fn a_grace_is_awaited_only_while_someone_wants_the_slot() {
     let mut scheduler = with_one_run(NEVER);
     scheduler.handle(Command::Detach { run: 0, outcome: Outcome::Cancelled });
