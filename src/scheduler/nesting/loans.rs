@@ -6,6 +6,7 @@
 
 use super::FamilyId;
 use crate::scheduler::Scheduler;
+use crate::scheduler::breaker::Circuit;
 use crate::scheduler::limits::{Need, fits};
 use crate::scheduler::message::{Load, Millis, NEVER, NO_KEY, RunId, Ticket};
 use crate::scheduler::retries::SOON;
@@ -28,12 +29,25 @@ impl Scheduler {
             }
             if let Some(until) = self.key_holds_borrower_until(ticket) {
                 self.families().borrowers.hold(ticket, until);
+                self.queue.note_held(ticket);
             } else if self.limits.block(self.need_of_borrower(ticket)).is_none() {
                 self.lend(lender, ticket);
-            } else {
+            } else if !self.put_probe_first() {
                 return;
             }
         }
+    }
+
+    /// A borrower that awaits a probe's verdict must not hold back that probe's children. False if nothing has moved.
+    fn put_probe_first(&mut self) -> bool {
+        let Some(families) = self.families.as_ref().filter(|_| self.circuit_for(NO_KEY) == Circuit::HalfOpen) else {
+            return false;
+        };
+        let joins_probe = |(_, ticket)| self.need_of_borrower(ticket).joins_probe;
+        let place = families.ready.iter().position(|family| self.next_loan(*family).is_some_and(joins_probe));
+        let Some(place @ 1..) = place else { return false };
+        self.families().ready.make_contiguous()[..=place].rotate_right(1);
+        true
     }
 
     /// Of the borrower that waits for the pool's limits.

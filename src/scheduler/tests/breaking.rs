@@ -108,3 +108,14 @@ fn an_idle_key_is_forgotten() {
         assert_eq!(pool.scheduler.next_deadline().0, NEVER);
     }
 }
+
+#[test]
+fn a_child_that_awaits_the_probe_does_not_hold_back_the_probes_own() {
+    let mut pool = guarded(BreakerSettings { refuses: false, ..DEFAULTS });
+    let bystander = pool.start(NO_KEY);
+    fail(&mut pool, NO_KEY, 5);
+    pool.advance(OPEN_FOR);
+    let probe = pool.start(NO_KEY);
+    let children = [bystander, probe].map(|parent| pool.submit_child(parent));
+    assert_eq!(children.map(|child| pool.run_of(child).is_some()), [false, true]);
+}
