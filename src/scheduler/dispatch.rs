@@ -36,11 +36,11 @@ impl Scheduler {
             while self.has_errands() {
                 self.refuse_doomed();
                 self.start_borrowers();
-                self.report_held();
-                if self.borrower_need().is_some() {
-                    self.refuse_doomed();
+                // Either of these may bring another borrower forward.
+                if !self.queue.any_held() && !self.breaking.as_ref().is_some_and(|it| it.any_doomed()) {
                     break;
                 }
+                self.report_held();
             }
             if self.runs.first_due().is_some() || self.borrower_need().is_some() || !self.start_next() {
                 break;

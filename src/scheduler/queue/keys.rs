@@ -92,6 +92,14 @@ impl Keys {
         }
     }
 
+    /// Only a watcher hears of it, and only once.
+    pub fn report_held(&mut self, place: &mut Place, ticket: Ticket) {
+        if std::mem::take(&mut place.watches_key) {
+            self.watcher_links.remove(&mut self.keys[place.key as usize].watchers, ticket);
+            self.held.push(ticket);
+        }
+    }
+
     pub fn need_of<'a>(&self, ticket: Ticket, costs: &'a Costs) -> Need<'a> {
         Need::new(self.weights[ticket as usize], costs.of(ticket))
     }

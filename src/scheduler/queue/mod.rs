@@ -233,6 +233,11 @@ impl Queue {
         !self.keys.held.is_empty()
     }
 
+    /// Its key holds this waiter back, though it may let others through.
+    pub fn note_held(&mut self, ticket: Ticket) {
+        self.keys.report_held(&mut self.places[ticket as usize], ticket);
+    }
+
     pub fn take_held(&mut self) -> Option<Ticket> {
         self.keys.held.pop()
     }

@@ -1,6 +1,7 @@
 //! The scheduler in virtual time.
 
 mod adaptive;
+mod batches;
 mod breaker;
 mod breaking;
 mod downstream;
