@@ -55,8 +55,16 @@ impl Scheduler {
     /// False if the waiter that is next cannot start.
     #[inline]
     pub(super) fn start_next(&mut self) -> bool {
+        // In a pause the first claimant is next, though its key may be looking at another.
+        if let Some(first) = self.claims.as_ref().filter(|_| self.is_paused()).and_then(|claims| claims.first()) {
+            self.queue.advance_key_of(first);
+        }
         let least = Need { claimed: self.claimed().1, ..Need::new(1, NO_COST) };
         if let Some(block) = self.limits.block(least) {
+            // The pool's timer and its wants are those of the next waiter, so that must be one that could start.
+            if block.by != Blocker::Concurrency && self.next_waiter().is_some_and(|(next, _)| self.park_if_full(next)) {
+                return true;
+            }
             if self.queue.is_fair() && self.queue.next().is_some() {
                 self.scarcity.note(block.by, NO_COST, &self.limits, self.now);
             }

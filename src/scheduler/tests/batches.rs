@@ -5,6 +5,21 @@ use super::{PLAIN, settings};
 use crate::scheduler::message::{Command, KeySettings, NO_KEY, Settings};
 
 #[test]
+fn a_full_batch_keeps_nobody_from_a_permit() {
+    let mut pool = Pool::new(settings(3));
+    pool.scheduler.share();
+    let batch = pool.open_batch(2);
+    let [first, second] = [(); 2].map(|()| pool.feed(batch, 2, NO_KEY));
+    let task = pool.submit(PLAIN, NO_KEY);
+    for weight in [2, 1] {
+        assert_eq!(pool.scheduler.take_demand(1).wants, [weight]);
+        pool.scheduler.grant(weight);
+        pool.advance(0.0);
+    }
+    assert_eq!([first, second, task].map(|ticket| pool.run_of(ticket).is_some()), [true, false, true]);
+}
+
+#[test]
 fn a_nested_batch_goes_past_an_item_that_its_key_keeps_from_borrowing() {
     let per_key = Some(KeySettings { concurrency: 2, ..KeySettings::UNLIMITED });
     let mut pool = Pool::new(Settings { per_key, ..settings(2) });
