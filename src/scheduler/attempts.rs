@@ -113,13 +113,12 @@ impl Scheduler {
     #[inline]
     fn count_end(&mut self, id: RunId, outcome: Outcome) {
         self.end_sample(id, outcome.into());
-        let Run { kind, times, phase, load, .. } = *self.runs.get(id);
+        let Run { kind, times, phase, .. } = *self.runs.get(id);
         if !matches!(phase, Phase::Answered) {
             self.ledger.ended(kind, outcome, times, self.now);
         }
-        // A probe that spent most of its time in the queue might have succeeded with all of it.
         let was_stale =
             outcome == Outcome::TimedOut && times.started_at - times.submitted_at > self.now - times.started_at;
-        self.end_trial(id, if was_stale && self.is_cut_off(load.key) { Health::Unknown } else { outcome.into() });
+        if was_stale { self.end_stale_trial(id) } else { self.end_trial(id, outcome.into()) }
     }
 }

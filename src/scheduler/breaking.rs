@@ -5,6 +5,7 @@ use super::breaker::{Breaker, BreakerSettings, Circuit, Health, Stamp};
 use super::limits::Limit;
 use super::message::{Decision, KeyId, Millis, NO_KEY, Reason, RunId, Ticket};
 use super::queue::put;
+use super::tickets::Waiter;
 use crate::stats::Outcome;
 
 /// An attempt that a breaker has let through.
@@ -70,6 +71,23 @@ impl Scheduler {
         if let Some(trial) = self.trial(id).filter(|trial| !trial.is_hanging) {
             self.judge_trial(id, trial, health);
         }
+    }
+
+    /// Of an attempt that ran out of time after it had spent most of it in the queue. As a probe, it might have
+    /// succeeded with all of it.
+    pub(super) fn end_stale_trial(&mut self, id: RunId) {
+        let key = self.runs.get(id).load.key;
+        if self.is_probe_for(id, key) && !self.is_cut_off(key) {
+            // Oldest first, each probe would be as stale as this one. Were it to open again, these would expire anyway.
+            let next_probe_at = self.now + self.breaking().settings.open_for;
+            for ticket in self.waiters_behind(key) {
+                let is_lost = |it: &Waiter| it.deadline <= next_probe_at && !self.joins_probe(it.owner(ticket), key);
+                if self.tickets.find_waiter(ticket).is_some_and(is_lost) {
+                    self.refuse_waiter(ticket);
+                }
+            }
+        }
+        self.end_trial(id, if self.circuit_for(key) == Circuit::Closed { Health::Hanging } else { Health::Unknown });
     }
 
     /// A parent mostly repeats what its children said, or hides it with a fallback. Only a failure of its own is news.
@@ -184,8 +202,7 @@ impl Scheduler {
     fn cut_off(&mut self, scope: KeyId) {
         self.give_up_hopeless_retries(scope);
         if self.is_cut_off(scope) {
-            let waiters = if scope == NO_KEY { self.queue.all() } else { self.queue.all_of(scope) };
-            waiters.into_iter().for_each(|ticket| self.refuse_waiter(ticket));
+            self.waiters_behind(scope).into_iter().for_each(|ticket| self.refuse_waiter(ticket));
         }
     }
 

@@ -80,6 +80,22 @@ fn a_probe_that_comes_to_nothing_leaves_room_for_the_next() {
 }
 
 #[test]
+fn a_line_of_stale_waiters_does_not_supply_every_probe() {
+    for breaker in [DEFAULTS, PER_KEY] {
+        let mut pool = guarded(BreakerSettings { refuses: false, ..breaker });
+        fail(&mut pool, KEY, 5);
+        let [first, second, patient] =
+            [10.0, 20.0, 2.0 * OPEN_FOR].map(|left| pool.submit(Terms { deadline: OPEN_FOR + left, ..PLAIN }, KEY));
+        pool.advance(OPEN_FOR);
+        pool.advance(10.0);
+        pool.send(Command::Finish { run: pool.run_of(first).expect("it is the probe"), outcome: Outcome::TimedOut });
+        assert_eq!(pool.refusal_of(second), Some(Reason::CircuitOpen));
+        pool.fulfil(pool.run_of(patient).expect("it is the next probe"));
+        assert_eq!(pool.scheduler.circuit_for(KEY), Circuit::Closed);
+    }
+}
+
+#[test]
 fn opening_does_not_hide_a_deadline_that_has_come() {
     let mut pool = guarded(DEFAULTS);
     fail(&mut pool, NO_KEY, 4);
