@@ -107,6 +107,7 @@ impl Scheduler {
             self.end_sample(id, Verdict::Unrelated);
         }
         self.enter(id, Phase::Interrupted);
+        self.stop_waiting_in_key(id);
         self.decide(Decision::Interrupt { run: id, reason });
     }
 

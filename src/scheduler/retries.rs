@@ -126,6 +126,7 @@ impl Scheduler {
             return self.interrupt(id, Reason::CircuitOpen);
         }
         self.enter(id, Phase::UNTIMED);
+        self.stop_waiting_in_key(id);
         self.decide(Decision::GiveUp { run: id });
     }
 

@@ -1,8 +1,10 @@
-//! What a key remembers, at sizes that the random programs do not reach.
+//! A key's limits, in cases that the random programs seldom or never reach.
 
+use super::pool::Pool;
+use super::steps::all_quotas;
 use super::{PLAIN, decisions_at, settings};
-use crate::scheduler::limits::Rate;
-use crate::scheduler::message::{Command, Decision, KeySettings, NEVER, Settings};
+use crate::scheduler::limits::{Rate, UNIT_COST};
+use crate::scheduler::message::{Command, Decision, KeySettings, NEVER, Settings, Terms};
 use crate::scheduler::{KEPT_ENTRIES, Scheduler};
 use crate::stats::Outcome;
 
@@ -21,4 +23,15 @@ fn a_key_keeps_its_rate_when_a_large_queue_is_cleared() {
     assert!(decisions_at(&mut pool, 999.0).is_empty());
     assert!(matches!(decisions_at(&mut pool, 1000.0)[..], [Decision::Forget { key: 1, spell: 7 }]));
     assert!(pool.queue.largest_table() <= KEPT_ENTRIES);
+}
+
+#[test]
+fn a_retry_that_has_been_cut_short_no_longer_holds_its_key_back() {
+    let mut pool = Pool::new(Settings { per_key: Some(KeySettings::UNLIMITED), ..settings(2) });
+    let ticket = pool.submit(Terms { deadline: 150.0, ..PLAIN }, 1);
+    pool.send(Command::Cooldown { key: 1, until: 100.0 });
+    pool.send(Command::Postpone { run: pool.run_of(ticket).expect("it has started") });
+    let waiter = pool.submit(PLAIN, 1);
+    pool.advance(150.0);
+    assert!(pool.run_of(waiter).is_some());
 }
