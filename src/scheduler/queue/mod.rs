@@ -217,6 +217,14 @@ impl Queue {
         }
     }
 
+    /// A key hears of the time by itself only when that lets its own next waiter through.
+    pub fn advance_key_of(&mut self, ticket: Ticket) {
+        let key = self.places[ticket as usize].key;
+        if key != NO_KEY {
+            self.keys.get_mut(key).limits.advance(self.now);
+        }
+    }
+
     /// Whether every limit of its key lets this waiter through.
     pub fn key_allows(&self, ticket: Ticket) -> bool {
         let key = self.places[ticket as usize].key;

@@ -35,3 +35,19 @@ fn a_retry_that_has_been_cut_short_no_longer_holds_its_key_back() {
     pool.advance(150.0);
     assert!(pool.run_of(waiter).is_some());
 }
+
+#[test]
+fn a_claim_in_a_pause_sees_its_keys_quota_come_back() {
+    let quotas = all_quotas([Some(Rate { limit: 2, interval: 10.0 }), None]);
+    let mut pool =
+        Pool::new(Settings { per_key: Some(KeySettings { quotas, ..KeySettings::UNLIMITED }), ..settings(1) });
+    pool.scheduler.share();
+    pool.send(Command::Correct { key: 1, amounts: *UNIT_COST, at: 0.0 });
+    pool.send(Command::Price { cost: UNIT_COST.map(|amount| 2.0 * amount) });
+    pool.submit(PLAIN, 1);
+    pool.send(Command::Pause);
+    pool.submit(Terms { priority: 1.0, ..PLAIN }, 1);
+    assert!(!pool.scheduler.awaits_permits());
+    pool.advance(10.0);
+    assert!(pool.scheduler.awaits_permits());
+}
