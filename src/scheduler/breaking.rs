@@ -31,6 +31,11 @@ impl Breaking {
         self.trials = Vec::new();
     }
 
+    #[cfg(test)]
+    pub fn entries(&self) -> usize {
+        self.trials.iter().flatten().count() + self.doomed.len()
+    }
+
     pub fn any_doomed(&self) -> bool {
         !self.doomed.is_empty()
     }

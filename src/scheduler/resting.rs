@@ -31,6 +31,11 @@ impl Rests {
         self.by_run.is_empty()
     }
 
+    #[cfg(test)]
+    pub fn entries(&self) -> usize {
+        self.by_run.len() + self.by_ticket.len()
+    }
+
     pub fn ticket_of(&self, id: RunId) -> Option<Ticket> {
         self.by_run.get(&id)?.ticket
     }

@@ -47,6 +47,11 @@ impl Borrowers {
         Some(self.offer(next))
     }
 
+    #[cfg(test)]
+    pub fn entries(&self) -> usize {
+        self.places.len() + self.offers.len() + self.held.len()
+    }
+
     pub fn first(&self, family: FamilyId) -> Option<Ticket> {
         self.offers.range((family, FIRST)..(family + 1, FIRST)).next().map(|(_, ticket)| *ticket)
     }

@@ -58,6 +58,12 @@ impl Families {
         self.ties.is_empty() && self.members.is_empty()
     }
 
+    #[cfg(test)]
+    pub fn entries(&self) -> usize {
+        let of_runs = self.by_id.len() + self.ties.len() + self.corrections.len() + self.ready.len();
+        of_runs + self.members.len() + self.borrowers.entries() + usize::from(self.next.is_some())
+    }
+
     pub fn ready(&self) -> usize {
         self.ready.len()
     }

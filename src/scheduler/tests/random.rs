@@ -2,16 +2,16 @@
 //!
 //! The player does as the TypeScript side does, credit included. The model knows nothing of credit.
 
-use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
 
-use proptest::test_runner::{Config, RngSeed, TestRunner};
-
-use super::decisions_at;
 use super::model::{Event, Model, Serial};
-use super::steps::{Setup, Step, Task, all_quotas, key_settings, programs};
+use super::reach::Reach;
+use super::runner::play_programs;
+use super::steps::{Setup, Step, Task, all_quotas, key_settings};
+use super::{assert_nothing_is_left, decisions_at};
 use crate::scheduler::Scheduler;
 use crate::scheduler::backoff::Backoff;
+use crate::scheduler::breaker::{Circuit, Health};
 use crate::scheduler::message::{
     Command, Credit, Decision, KeySettings, Millis, NEVER, NO_KEY, Reason, Remaining, RunId, Terms, Ticket,
 };
@@ -44,7 +44,10 @@ struct Player {
     scheduler: Scheduler,
     validator: Validator,
     model: Model,
-    is_shared: bool,
+    setup: Setup,
+    is_outage: bool,
+    /// The tickets of rests, until they are retired.
+    rests: Vec<Ticket>,
     issues: Vec<Issue>,
     runs: BTreeMap<Serial, Run>,
     started: Serial,
@@ -56,8 +59,7 @@ struct Player {
     adopted: RunId,
     /// The cooldown that will come before the next call, and then the run that it came before.
     postponement: Option<(Millis, Option<Serial>)>,
-    /// Starts, places and passes.
-    on_credit: [u64; 3],
+    reach: Reach,
     /// What the shared limit has granted, and what has come back.
     granted: Returns,
     returned: Returns,
@@ -69,7 +71,9 @@ impl Player {
             scheduler: Scheduler::new(setup.settings, 1, 0.0),
             validator: Validator::default(),
             model: Model::new(setup),
-            is_shared: setup.is_shared,
+            setup: setup.clone(),
+            is_outage: setup.breaker.is_some(),
+            rests: vec![],
             issues: vec![],
             runs: BTreeMap::new(),
             started: 0,
@@ -79,13 +83,14 @@ impl Player {
             postponement: None,
             successors: VecDeque::new(),
             deadline: NEVER,
-            on_credit: [0; 3],
+            reach: Reach::default(),
             granted: Returns::default(),
             returned: Returns::default(),
         };
         if setup.is_shared {
             player.scheduler.share();
         }
+        setup.breaker.into_iter().for_each(|settings| player.send(Command::AddBreaker { settings }));
         player.send(Command::SetRate { rate: setup.rate });
         player.send(Command::SetQuotas { quotas: setup.quotas });
         // Keys are numbered densely.
@@ -102,13 +107,21 @@ impl Player {
         match step {
             Step::Submit(task) => self.submit(task),
             // With claims for several items, a batch is beyond the model. The fuzzer and the soak have it.
-            Step::Batch { task, count, limit } if !self.is_shared => self.submit_batch(task, count, limit),
-            Step::Finish { pick } => self.called(pick).into_iter().for_each(|serial| self.finish(serial)),
-            Step::Retry { pick, pause } => self.called(pick).into_iter().for_each(|serial| self.retry(serial, pause)),
+            Step::Batch { task, count, limit } if !self.setup.is_shared => self.submit_batch(task, count, limit),
+            Step::Finish { pick } => self
+                .called(pick)
+                .into_iter()
+                .for_each(|serial| if self.is_outage { self.throw(serial, None) } else { self.finish(serial) }),
+            Step::Retry { pick, pause } => self.called(pick).into_iter().for_each(|it| self.throw(it, Some(pause))),
+            Step::Abort { pick } => {
+                let serial = pick.checked_rem(self.runs.len()).and_then(|index| self.runs.keys().nth(index));
+                serial.copied().into_iter().for_each(|serial| self.end(serial, Outcome::Cancelled));
+            }
+            Step::SetOutage(is_outage) => self.is_outage = is_outage,
             Step::Cancel { pick } => self.cancel((self.issues.len() as Ticket).saturating_sub(pick)),
             Step::Advance(span) => self.advance(self.model.now + span),
-            Step::Grant(weight) if self.is_shared => self.grant(weight),
-            Step::DenySingleTries if self.is_shared => {
+            Step::Grant(weight) if self.setup.is_shared => self.grant(weight),
+            Step::DenySingleTries if self.setup.is_shared => {
                 self.scheduler.deny_single_tries(u64::MAX);
                 self.model.deny_single_tries();
             }
@@ -150,13 +163,22 @@ impl Player {
     }
 
     fn submit(&mut self, task: Task) {
-        let task = self.dated(task);
+        let mut task = self.setup.adapt(task, self.model.now);
+        // A child with a key is beyond the model. `invariants` has it.
+        if let Some(serial) = task.parent.and_then(|pick| self.called(pick)) {
+            task.key = NO_KEY;
+            let parent = self.id_of(serial);
+            self.set(Command::Nest { parent }, |model| model.nest(serial));
+        }
+        if task.busy_for.is_some() {
+            self.end_credit();
+        }
         let is_covered = |credit: &&mut Credit| credit.slots.min(credit.starts) > 0 && task.is_plain();
         if let Some(credit) = self.credit.as_mut().filter(is_covered).filter(|_| task.terms.deadline > self.model.now) {
             (credit.slots, credit.starts) = (credit.slots - 1, credit.starts - 1);
             self.model.submit(Ticket::MAX, task, 1, u64::MAX);
             assert_eq!(std::mem::take(&mut self.model.events), [Event::Start(Ticket::MAX)], "the credit was too large");
-            self.on_credit[0] += 1;
+            self.note_credit(["start on credit", "start on credit by a breaker"]);
             return self.begin(None, task);
         }
         let ticket = self.issue(task, None, 1);
@@ -165,20 +187,24 @@ impl Player {
             |credit: &&mut Credit| credit.places > 0 && priority <= credit.priority && max_wait.min(deadline) == NEVER;
         if let Some(credit) = self.credit.as_mut().filter(has_place).filter(|_| task.is_plain()) {
             credit.places -= 1;
-            self.on_credit[1] += 1;
+            self.note_credit(["place on credit", "place on credit by a breaker"]);
             self.write(Command::Clock { now });
         } else {
             self.end_credit();
         }
         self.price(task);
+        self.introduce(task);
         self.write(Command::Submit { ticket, terms: task.terms, kind: 0, key: task.key });
         self.model.submit(ticket, task, 1, u64::MAX);
     }
 
     fn submit_batch(&mut self, task: Task, count: u32, limit: u64) {
-        let task = self.dated(task);
+        // A nested batch is beyond the model, as is an item that rests under a limit that binds. `invariants` has them.
+        let rests = task.rests && u64::from(count) * task.terms.weight <= limit;
+        let task = self.setup.adapt(Task { rests, ..task }, self.model.now);
         let batch = self.issue(task, None, count);
         let (ticket, Task { terms, key, .. }) = (self.issue(task, Some(batch), 0), task);
+        self.introduce(task);
         self.send(Command::OpenBatch { ticket: batch, terms, kind: 0, limit, probe: false, has_started: false });
         self.price(task);
         self.send(Command::Feed {
@@ -191,6 +217,15 @@ impl Player {
             looks_past: false,
         });
         self.model.submit(batch, task, count, limit);
+    }
+
+    fn introduce(&mut self, task: Task) {
+        task.backlog(self.model.now).into_iter().for_each(|backlog| self.send(Command::Busy { backlog }));
+    }
+
+    fn note_credit(&mut self, [any, by_breaker]: [&'static str; 2]) {
+        self.reach.note(any);
+        self.reach.note_if(self.setup.breaker.is_some(), by_breaker);
     }
 
     fn price(&mut self, task: Task) {
@@ -227,12 +262,32 @@ impl Player {
         } else if let Some(&ticket) = self.successors.front().filter(|_| self.may_pass(serial)) {
             return self.pass(serial, ticket);
         } else {
-            let run = self.id_of(serial);
-            self.send(Command::Finish { run, outcome: Outcome::Fulfilled });
+            self.fulfilled += 1;
+            return self.end(serial, Outcome::Fulfilled);
         }
         self.runs.remove(&serial);
         self.fulfilled += 1;
-        self.model.finish(serial);
+        self.model.finish(serial, Health::Success);
+    }
+
+    fn end(&mut self, serial: Serial, outcome: Outcome) {
+        let run = self.id_of(serial);
+        self.send(Command::Finish { run, outcome });
+        self.runs.remove(&serial);
+        self.model.finish(serial, outcome.into());
+    }
+
+    /// Outside an outage, the error says nothing of the dependency.
+    fn throw(&mut self, serial: Serial, pause: Option<Millis>) {
+        if self.is_outage && self.setup.breaker.is_some() {
+            let run = self.id_of(serial);
+            self.set(Command::Diagnose { run, is_failure: true }, |model| model.diagnose(serial, Health::Failure));
+            self.model.dispatch();
+        }
+        match pause {
+            Some(pause) => self.retry(serial, pause),
+            None => self.end(serial, Outcome::Failed),
+        }
     }
 
     fn may_pass(&self, serial: Serial) -> bool {
@@ -246,8 +301,8 @@ impl Player {
         self.write(Command::Clock { now: self.model.now });
         self.write(Command::Pass { run, outcome: Outcome::Fulfilled, ticket });
         self.fulfilled += 1;
-        self.on_credit[2] += 1;
-        self.model.finish(serial);
+        self.note_credit(["pass", "pass by a breaker"]);
+        self.model.finish(serial, Health::Success);
         assert_eq!(std::mem::take(&mut self.model.events), [Event::Start(ticket)], "the successor was wrong");
         self.issues[ticket as usize].owed -= 1;
         self.begin(Some(run), self.issues[ticket as usize].task);
@@ -257,8 +312,14 @@ impl Player {
         let (run, backoff) =
             (self.id_of(serial), Backoff { delay: pause, factor: 1.0, max_delay: NEVER, jitter: false });
         self.runs.get_mut(&serial).unwrap().awaits_retry = true;
+        let task = self.runs[&serial].task;
+        let rest = task.rests.then(|| self.issue(task, None, 0));
+        if let Some(ticket) = rest {
+            self.rests.push(ticket);
+            self.send(Command::Rest { run, ticket, priority: task.terms.priority });
+        }
         self.send(Command::Retry { run, attempt: 1, backoff, after: None });
-        self.model.retry(serial, pause);
+        self.model.retry(serial, pause, rest);
     }
 
     fn cancel(&mut self, ticket: Ticket) {
@@ -349,17 +410,17 @@ impl Player {
                 // A timed-out attempt heeds its signal, and some are tried again.
                 [serial] if serial % 2 == 0 && events.contains(&Event::Interrupt(serial, Reason::TaskTimeout)) => {
                     let run = self.id_of(serial);
-                    self.send(Command::Settled { run });
+                    self.set(Command::Settled { run }, |model| model.settled(serial));
                     self.retry(serial, 3.0);
                 }
-                ref serials => serials.iter().for_each(|serial| self.finish(*serial)),
+                ref serials => serials.iter().for_each(|serial| self.end(*serial, Outcome::Failed)),
             }
         }
         let ticket_of =
             |decision| if let Decision::Successor { ticket, .. } = decision { ticket } else { unreachable!() };
         self.successors = self.scheduler.successors().map(ticket_of).collect();
         self.deadline = self.scheduler.next_deadline().0;
-        self.credit = Some(self.scheduler.credit()).filter(|_| !self.is_shared);
+        self.credit = Some(self.scheduler.credit()).filter(|_| !self.setup.is_shared);
     }
 
     fn hear(&mut self, decision: Decision) -> Option<Event> {
@@ -378,17 +439,36 @@ impl Player {
                 }
                 Event::Start(owner)
             }
-            Decision::Reject { ticket, rejection } => {
+            Decision::Reject { ticket, rejection } | Decision::RefuseFeed { ticket, rejection } => {
+                let is_feed = matches!(decision, Decision::RefuseFeed { .. });
+                let ticket = self.issues[ticket as usize].owner;
+                if is_feed {
+                    self.send(Command::EndBatch { batch: ticket });
+                }
+                self.reach.note_if(is_feed, "feed refused");
+                self.reach.note_if(rejection.reason == Reason::CircuitOpen, "circuit open");
+                self.reach.note_if(rejection.reason == Reason::Overloaded, "overloaded");
                 assert_ne!(std::mem::take(&mut self.issues[ticket as usize].owed), 0, "it ended twice");
                 Event::Reject(ticket, rejection.reason)
             }
             Decision::Attempt { run } => {
                 let serial = serial(run);
+                self.reach.note_if(self.runs[&serial].task.rests, "retry after a rest");
+                self.reach.note_if(self.runs[&serial].task.rests && self.runs[&serial].is_item, "item after a rest");
                 self.call(serial, Some(run), self.runs[&serial].task);
                 Event::Attempt(serial)
             }
             Decision::GiveUp { run } => Event::GiveUp(serial(run)),
             Decision::Interrupt { run, reason } => Event::Interrupt(serial(run), reason),
+            Decision::Retire { ticket } => {
+                self.rests.retain(|rest| *rest != ticket);
+                return None;
+            }
+            Decision::Breaker { key, circuit } => {
+                self.reach.note_if(circuit == Circuit::Open, if key == NO_KEY { "pool opened" } else { "key opened" });
+                self.reach.note_if(circuit == Circuit::Closed, "closed");
+                return None;
+            }
             _ => return None,
         })
     }
@@ -422,10 +502,6 @@ impl Player {
         self.runs[&serial].id.unwrap()
     }
 
-    fn dated(&self, task: Task) -> Task {
-        Task { terms: Terms { deadline: self.model.now + task.terms.deadline, ..task.terms }, ..task }
-    }
-
     fn issue(&mut self, task: Task, owner: Option<Ticket>, owed: u32) -> Ticket {
         let ticket = self.issues.len() as Ticket;
         self.issues.push(Issue { task, owner: owner.unwrap_or(ticket), owed });
@@ -434,8 +510,9 @@ impl Player {
 
     fn drain(&mut self) {
         self.play(Step::SetPaused(false));
+        self.is_outage = false;
         for _ in 0..10_000 {
-            if self.model.running() + self.model.queued() == 0 {
+            if self.runs.is_empty() && self.model.running() + self.model.queued() == 0 {
                 break;
             }
             [Step::Finish { pick: 0 }, Step::Grant(None), Step::Advance(3.0)]
@@ -445,7 +522,8 @@ impl Player {
         self.play(Step::Grant(None));
         self.play(Step::SetPaused(false));
         assert!(self.issues.iter().all(|issue| issue.owed == 0), "a task never ended");
-        assert_eq!((self.scheduler.is_vacant(), self.scheduler.next_deadline().0), (true, NEVER));
+        assert_eq!(self.rests, [], "a rest kept its ticket");
+        assert_nothing_is_left(&self.scheduler);
         let Returns { weight, started, unstarted } = self.returned;
         assert_eq!((weight, started + unstarted), (self.granted.weight, self.granted.unstarted), "a permit was lost");
         let totals = self.scheduler.stats().unwrap().report(self.model.now).0.totals;
@@ -463,21 +541,32 @@ fn in_order(mut events: Vec<Event>) -> Vec<Event> {
     events
 }
 
+/// When a key turns round depends on when its limits are looked at. `invariants` has the two together.
+fn within_model(mut setup: Setup) -> Setup {
+    if setup.settings.order != Order::Fifo {
+        setup
+            .settings
+            .per_key
+            .iter_mut()
+            .for_each(|key| *key = KeySettings { max_queue: key.max_queue, ..key.slots_only() });
+        setup.breaker.iter_mut().for_each(|breaker| breaker.is_per_key = false);
+    }
+    setup
+}
+
 #[test]
 fn the_scheduler_agrees_with_the_model() {
-    let config = Config { cases: 5000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
-    let on_credit = Cell::new([0; 3]);
-    let result = TestRunner::new(config).run(&programs(), |(mut setup, steps)| {
-        // When a key turns round depends on when its limits are looked at. `invariants` has the two together.
-        if let Some(key) = setup.settings.per_key.as_mut().filter(|_| setup.settings.order != Order::Fifo) {
-            *key = KeySettings { max_queue: key.max_queue, ..key.slots_only() };
-        }
-        let mut player = Player::new(&setup);
+    let reach = play_programs(1, 10_000, |setup, steps| {
+        let mut player = Player::new(&within_model(setup));
         steps.into_iter().for_each(|step| player.play(step));
         player.drain();
-        on_credit.set(std::array::from_fn(|index| on_credit.get()[index] + player.on_credit[index]));
-        Ok(())
+        player.reach.add(&player.model.reach);
+        player.reach
     });
-    result.unwrap_or_else(|error| panic!("{error}"));
-    assert!(on_credit.get().iter().all(|count| *count > 1000), "too little was on credit: {:?}", on_credit.get());
+    reach.assert_at_least(1000, &["start on credit", "place on credit", "pass", "start on credit by a breaker"]);
+    reach.assert_at_least(1000, &["pool opened", "circuit open", "retry after a rest", "overloaded"]);
+    reach.assert_at_least(100, &["place on credit by a breaker", "pass by a breaker", "key opened", "closed"]);
+    reach.assert_at_least(10, &["feed refused", "item after a rest"]);
+    reach.assert_at_least(1000, &["loan", "loan in a chain", "slot handed down"]);
+    reach.assert_at_least(100, &["loan of a permit", "loan after a rest", "loan beside a probe", "verdict of a child"]);
 }

@@ -5,9 +5,13 @@ use proptest::prelude::*;
 
 use super::meter::Meter;
 use super::{PLAIN, settings};
+use crate::scheduler::breaker::BreakerSettings;
 use crate::scheduler::limits::{Cost, MOST_QUOTAS, Rate, Rates, UNIT_COST};
 use crate::scheduler::message::{KeyId, KeySettings, Millis, NEVER, NO_KEY, Settings, Terms};
 use crate::scheduler::queue::{Order, Overflow};
+use crate::scheduler::shedding::Backlog;
+
+const BUSY_LIMIT: Millis = 10.0;
 
 #[derive(Clone, Debug)]
 pub struct Setup {
@@ -15,6 +19,13 @@ pub struct Setup {
     pub rate: Option<Rate>,
     pub quotas: Rates,
     pub is_shared: bool,
+    /// The shared limit's concurrency, where a test keeps to it.
+    pub permits: u64,
+    /// A program that has one begins in an outage.
+    pub breaker: Option<BreakerSettings>,
+    pub has_rests: bool,
+    pub is_reentrant: bool,
+    pub sheds: bool,
 }
 
 impl Setup {
@@ -23,6 +34,17 @@ impl Setup {
         meter.starts.set_rate(self.rate);
         meter.set_quotas(&self.quotas);
         meter
+    }
+
+    /// Without what this pool has no option for, and with its deadline as a time.
+    pub fn adapt(&self, task: Task, now: Millis) -> Task {
+        Task {
+            terms: Terms { deadline: now + task.terms.deadline, ..task.terms },
+            rests: task.rests && self.has_rests,
+            parent: task.parent.filter(|_| self.is_reentrant),
+            busy_for: task.busy_for.filter(|_| self.sheds),
+            ..task
+        }
     }
 
     /// By id, with no limits for the tasks without a key.
@@ -44,11 +66,21 @@ pub struct Task {
     pub timeout: Millis,
     /// In the first two quotas.
     pub price: Option<[f64; 2]>,
+    /// Its retries free their slots.
+    pub rests: bool,
+    /// Picks the attempt that submits it.
+    pub parent: Option<usize>,
+    /// How long the event loop has been busy when it comes.
+    pub busy_for: Option<Millis>,
 }
 
 impl Task {
     pub fn is_plain(self) -> bool {
         self.terms.weight == 1 && self.key == NO_KEY && self.price.is_none()
+    }
+
+    pub fn backlog(self, now: Millis) -> Option<Backlog> {
+        self.busy_for.map(|age| Backlog { at: now, age, limit: BUSY_LIMIT })
     }
 
     pub fn cost(self) -> Cost {
@@ -80,6 +112,12 @@ pub enum Step {
     Cancel {
         pick: u32,
     },
+    /// The caller of a task that has started gives up.
+    Abort {
+        pick: usize,
+    },
+    /// While it lasts, every attempt that ends is a failure.
+    SetOutage(bool),
     Advance(Millis),
     /// Of the weight that is wanted first, unless it has its own.
     Grant(Option<u64>),
@@ -106,6 +144,7 @@ pub enum Step {
     SetConcurrency(u64),
     SetMaxQueue(u64),
     Clear,
+    Close,
 }
 
 pub fn programs() -> impl Strategy<Value = (Setup, Vec<Step>)> {
@@ -130,11 +169,30 @@ fn setup(random: &mut Rng, is_quiet: bool) -> Setup {
         ..settings(random.u64(1..6))
     };
     let quotas = all_quotas(quotas(random).map(|quota| quota.filter(|_| has_quotas && random.bool())));
-    Setup { settings, quotas, rate: Some(rate(random)).filter(|_| random.u8(..3) == 0), is_shared: random.u8(..3) == 0 }
+    let breaker = BreakerSettings {
+        failure_ratio: one_of(random, &[0.1, 0.5, 1.0]),
+        open_for: one_of(random, &[4.0, 20.0, 60.0]),
+        is_per_key: !is_quiet && random.bool(),
+        refuses: random.bool(),
+    };
+    // Each of these keeps a pool off credit for much of the time.
+    let [is_shared, has_breaker, has_rests, is_reentrant] =
+        [3, 2, 2, 2].map(|odds| random.u8(..odds + 3 * u8::from(is_quiet)) == 0);
+    Setup {
+        settings,
+        quotas,
+        rate: Some(rate(random)).filter(|_| random.u8(..3) == 0),
+        is_shared,
+        permits: one_of(random, &[1, 2, 4, 100]),
+        breaker: has_breaker.then_some(breaker),
+        has_rests,
+        is_reentrant,
+        sheds: random.u8(..4) == 0,
+    }
 }
 
 fn step(random: &mut Rng, is_quiet: bool) -> Step {
-    match random.u32(0..144) {
+    match random.u32(0..156) {
         0..38 => Step::Submit(task(random, is_quiet)),
         38..42 => Step::Batch { task: task(random, false), count: random.u32(1..9), limit: random.u64(1..5) },
         42..68 => Step::Finish { pick: random.usize(..64) },
@@ -152,18 +210,27 @@ fn step(random: &mut Rng, is_quiet: bool) -> Step {
         133..136 => Step::Cooldown { key: random.u32(0..4), span: one_of(random, &[0.0, 2.0, 6.0, 30.0]) },
         136..142 => Step::Correct { pick: random.usize(..64), factor: one_of(random, &[0.0, 0.0, 0.5, 2.0]) },
         142..144 if !is_quiet => Step::Postpone(one_of(random, &[1.0, 9.0])),
+        144..150 => Step::Retry { pick: random.usize(..64), pause: one_of(random, &[0.0, 3.0, 8.0]) },
+        150..152 => Step::Abort { pick: random.usize(..64) },
+        152..155 => Step::SetOutage(random.u8(..3) > 0),
+        155 if random.u8(..8) == 0 => Step::Close,
         _ => Step::Grant(Some(random.u64(0..4)).filter(|_| random.u8(..6) == 0)),
     }
 }
 
 fn task(random: &mut Rng, is_quiet: bool) -> Task {
     let is_plain = is_quiet && random.u8(..8) > 0;
+    let (rests, parent) = (random.u8(..4) > 0, random.bool().then(|| random.usize(..64)));
+    let busy_for = (random.u8(..4) == 0).then(|| one_of(random, &[5.0, BUSY_LIMIT, 80.0]));
     if is_plain && random.u8(..4) > 0 {
         return Task {
             terms: Terms { priority: one_of(random, &[0.0, 0.0, 0.0, -1.0, 1.0]), ..PLAIN },
             key: NO_KEY,
             timeout: NEVER,
             price: None,
+            rests,
+            parent,
+            busy_for,
         };
     }
     let terms = Terms {
@@ -179,6 +246,9 @@ fn task(random: &mut Rng, is_quiet: bool) -> Task {
         // Sums of these are exact.
         price: Some([(); 2].map(|()| one_of(random, &[0.0, 0.25, 1.0, 2.5, 4.0, 20.0])))
             .filter(|_| !is_plain && random.bool()),
+        rests,
+        parent,
+        busy_for,
     }
 }
 
