@@ -281,3 +281,56 @@ describe('for each key', () => {
     assert.deepEqual(states, ['a open', 'a closed']);
   });
 });
+
+describe('when it opens on an attempt that a cooldown caught just before its call', () => {
+  /** `begin` is given a task that begins a cooldown, to run straight before the one that is to be caught. */
+  async function openOn(t, breaker, begin) {
+    const { clock, pool } = guarded(t, breaker);
+    const failing = range(5).map(() => hold(pool, { key: 'k' }));
+    await settle();
+    const result = watch(begin(pool, () => pool.cooldown(500) ?? sleep(30)));
+    await clock.advance(20);
+    for (const task of failing) task.fail('down');
+    await clock.advance(20);
+    assertCounts(pool, 0, 0);
+    return result;
+  }
+  const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+  const refusal = { started: false, retryAfterMs: 1000 };
+
+  test('a task is refused', async (t) => {
+    const result = await openOn(t, {}, (pool, coolDown) => Promise.all([pool.run(coolDown), pool.run(fail)]));
+    assertPoolError(result, 'CIRCUIT_OPEN', refusal);
+  });
+
+  test('a retry ends with its last error', async (t) => {
+    const retry = { retries: 1, delay: 5, jitter: false };
+    const result = await openOn(t, {}, (pool, coolDown) =>
+      pool.mapSettled(range(2), (item, _, { attempt }) => (attempt === 1 ? Promise.reject(item) : coolDown()), {
+        retry,
+      }),
+    );
+    assertRejected(result.value[1], 1);
+  });
+
+  test('a batch ends once its running items have', async (t) => {
+    let signal;
+    const result = await openOn(t, {}, (pool, coolDown) =>
+      pool.map(range(2), (_item, _index, context) => {
+        signal = context.signal;
+        return coolDown();
+      }),
+    );
+    assertPoolError(result, 'CIRCUIT_OPEN', { retryAfterMs: 1000 });
+    assert.equal(signal.aborted, false);
+  });
+
+  test("a key's breaker costs a batch only that item", async (t) => {
+    const result = await openOn(t, { per: 'key' }, (pool, coolDown) => {
+      const results = pool.mapSettled(['k'], fail, { key: (key) => key });
+      void coolDown();
+      return results;
+    });
+    assertPoolError(result.value[0], 'CIRCUIT_OPEN', refusal);
+  });
+});

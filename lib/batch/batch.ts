@@ -159,6 +159,10 @@ export abstract class Batch<I> extends AsyncResource implements Job, FedByIndex<
     if (!this.isHalted) this.stop(rejection.reason, rejection);
   }
 
+  onCalledOff(rejection: Rejection): void {
+    if (!this.driver.breaker?.isPerKey || this.plan.keyOf === undefined) this.stop(rejection.reason, rejection);
+  }
+
   rejectItem({ index, value, key }: Item<I>, { reason, outcome, retryAfterMs, submittedAt }: Rejection): void {
     const error = errorFor(this, reason, false, retryAfterMs);
     this.started++;

@@ -1,7 +1,7 @@
 import type { AsyncResource } from 'node:async_hooks';
 import { now } from '../clock.js';
 import type { Terms } from '../options/terms.js';
-import { type Outcome, outcomeOf, Reason } from '../protocol.js';
+import { type Outcome, outcomeOf, Reason, type Rejection } from '../protocol.js';
 import type { Context } from './context.js';
 import type { Driver } from './driver.js';
 import type { Run } from './run.js';
@@ -22,6 +22,8 @@ export interface Job extends AsyncResource, Abortable {
   invoke(run: Run, context: Context): unknown;
   /** A cooldown has caught its attempt just before the call. */
   onPostponed?(run: Run): void;
+  /** A breaker is about to end such an attempt, which was its task's first. */
+  onCalledOff?(rejection: Rejection): void;
   /** Called just before a failed task gives up its slot. */
   expectFailure?(): void;
   /** The task of this run has its result. Called once for each start, in the submitter's context. */

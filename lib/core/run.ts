@@ -94,7 +94,6 @@ export class Run {
   }
 
   attempt(): void {
-    this.#lastError = undefined;
     this.#job?.runInAsyncScope(this.#call, this, this.#job);
   }
 
@@ -146,6 +145,7 @@ export class Run {
     if (job === undefined) return;
     if (reason === Reason.TaskTimeout) job.runInAsyncScope(this.#timeOut, this);
     else if (reason === Reason.LeaseLost) stopRun(job, this, reason);
+    else if (reason === Reason.CircuitOpen) this.#callOff(job);
     else job.stop(reason);
   }
 
@@ -197,6 +197,7 @@ export class Run {
     const driver = this.#driver;
     if (driver.cooldowns?.holds(this.#keyId)) return this.#postpone(job);
 
+    this.#lastError = undefined;
     const bill = driver.hasQuotas ? new Bill(driver, this.key, this.cost ?? terms.cost) : undefined;
     const needsReport = (terms.mayBeCutShort && terms.timeout < Infinity) || driver.credit.reportsCalls;
     const calledAt = needsReport ? now() : 0;
@@ -240,6 +241,15 @@ export class Run {
     this.#driver.prepare();
     this.#driver.send.postpone(this.id);
     job.onPostponed?.(this);
+  }
+
+  /** Its breaker has opened while it was postponed. It ends as a retry or a waiter would have. */
+  #callOff(job: Job): void {
+    if (this.attempts > 0) return this.giveUp();
+    const [reason, outcome] = [Reason.CircuitOpen, Outcome.Refused];
+    const retryAfterMs = Math.max(1, Math.ceil(this.#driver.breaker?.openFor ?? 0));
+    job.onCalledOff?.({ reason, outcome, retryAfterMs, submittedAt: this.submittedAt });
+    this.cutShort(this.#driver.error(reason, false, retryAfterMs), outcome);
   }
 
   #noteTimeLimit(deadline: number): void {
