@@ -66,6 +66,18 @@ test('it bounds the wait of a permit that a cooldown catches in its slot', async
   assertPoolError(await acquireBefore(150), 'DEADLINE_EXCEEDED', { started: false });
 });
 
+test('such a permit is refused, not granted and then aborted, if its time runs out as the cooldown ends', async (t) => {
+  const { clock, pool } = timedPool(t, { totalTimeout: 100 });
+  const result = watch(pool.acquire());
+  pool.cooldown(99);
+  await clock.advance(98);
+  clock.block(1);
+  pool.cooldown(0);
+  clock.block(1);
+  await clock.advance(10);
+  assertPoolError(result, 'DEADLINE_EXCEEDED', { started: false });
+});
+
 test('a stream has no deadline', async (t) => {
   const { clock, pool } = timedPool(t, { concurrency: 1, totalTimeout: 100 });
   const statuses = [];

@@ -13,16 +13,19 @@ class PermitJob extends TaskJob {
   declare onGrant: (permit: Permit) => void;
   /** The pool's `totalTimeout` bounds only the wait, so the scheduler knows it as a `maxWait`. */
   declare totalTimeout: number;
-  declare wasPostponed: boolean;
+  declare terms: Terms;
+  /** While it is postponed, `terms` has the deadline of its wait, and these are the ones to go back to. */
+  declare ownTerms: Terms | undefined;
 
   /** It has its slot, so `maxWait` no longer applies. */
   onPostponed(run: Run): void {
-    this.wasPostponed = true;
-    this.driver.send.setDeadline(run.id, Math.min(this.terms.deadline, run.submittedAt + this.totalTimeout));
+    const own = (this.ownTerms ??= this.terms);
+    const deadline = Math.min(own.deadline, run.submittedAt + this.totalTimeout);
+    this.setTerms(run, { ...own, deadline, mayBeCutShort: true });
   }
 
   override invoke(run: Run, context: Context): unknown {
-    if (this.wasPostponed) this.driver.send.setDeadline(run.id, this.terms.deadline);
+    if (this.ownTerms !== undefined) this.setTerms(run, this.ownTerms);
     this.onGrant(permitFor(this, run, context));
     // The permit reports to the run itself, so that the slot is free when `release` returns.
     return new Promise(ignore);
@@ -31,6 +34,13 @@ class PermitJob extends TaskJob {
   override reject(rejection: Rejection): void {
     const isLate = this.terms.maxWait === this.totalTimeout && rejection.reason === Reason.QueueTimeout;
     super.reject(isLate ? { ...rejection, reason: Reason.Deadline } : rejection);
+  }
+
+  private setTerms(run: Run, terms: Terms): void {
+    this.terms = terms;
+    // `send` would tell the time first, and by then the deadline that this lifts might have passed.
+    this.driver.journal.setDeadline(run.id, terms.deadline);
+    this.driver.wake();
   }
 }
 
@@ -45,7 +55,7 @@ export function acquire(
   const job = new PermitJob(driver, { ...terms, maxWait, retry: undefined }, ignore, ignore, reject);
   job.onGrant = resolve;
   job.totalTimeout = totalTimeout;
-  job.wasPostponed = false;
+  job.ownTerms = undefined;
   job.submit();
 }
 
