@@ -260,3 +260,24 @@ test('only a reentrant pool uses an AsyncLocalStorage', async () => {
   });
   assert.equal(stdout, '0\n1');
 });
+
+test('what a `breaker` listener submits is no child of a task that happens to be running', async (t) => {
+  const { clock, pool } = timedPool(t, { concurrency: 2, maxQueue: 0, reentrant, breaker: { per: 'key' } });
+  for (let n = 0; n < 4; n++) await pool.run(() => Promise.reject('down'), { key: 'k' }).catch(() => {});
+  const [cue, last] = [gate(), gate()];
+  let fromListener;
+  pool.on('breaker', () => (fromListener = [hold(pool), hold(pool)]));
+  void pool.run(async () => {
+    await cue.promise;
+    // The flush that opens the breaker is brought on from here, just before the last failure is reported.
+    pool.resume();
+    await clock.sleep(10);
+  });
+  watch(pool.run(() => last.promise, { key: 'k' }));
+  await settle();
+  cue.open();
+  last.fail('down');
+  await settle();
+  assertPoolError(fromListener[1], 'QUEUE_FULL');
+  fromListener[0].finish();
+});

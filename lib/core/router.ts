@@ -11,6 +11,7 @@ import {
 import { warnThrew } from '../warnings.js';
 import { Adaptation } from './adaptation.js';
 import type { Driver } from './driver.js';
+import { neutralScope } from './scope.js';
 
 /** Hands each of a pool's decisions to whatever it is about. */
 export class Router implements Decisions {
@@ -85,11 +86,12 @@ export class Router implements Decisions {
     this.#driver.keys?.forget(key, spell);
   }
 
+  /** A flush has the context of whoever brought it on, whose children a listener's tasks would then be. */
   onBreaker(key: number, circuit: Circuit): void {
-    this.#driver.observer?.breaker(this.#driver.keys?.nameOf(key), circuit);
+    neutralScope.runInAsyncScope(() => this.#driver.observer?.breaker(this.#driver.keys?.nameOf(key), circuit));
   }
 
   onAdapt(cause: Cause): void {
-    this.#driver.observer?.concurrency(Adaptation.reasonOf(cause));
+    neutralScope.runInAsyncScope(() => this.#driver.observer?.concurrency(Adaptation.reasonOf(cause)));
   }
 }
