@@ -281,3 +281,14 @@ test('what a `breaker` listener submits is no child of a task that happens to be
   assertPoolError(fromListener[1], 'QUEUE_FULL');
   fromListener[0].finish();
 });
+
+test("what a batch's hook submits is no child of the item that set it off", async () => {
+  const pool = makePool({ concurrency: 1, maxQueue: 0, reentrant });
+  const [controller, item] = [new AbortController(), gate()];
+  let fromHook;
+  const onProgress = () => void (fromHook = watch(pool.run(() => {})));
+  watch(pool.map([1], () => controller.abort() ?? item.promise, { signal: controller.signal, onProgress }));
+  await settle();
+  assertPoolError(fromHook, 'QUEUE_FULL');
+  item.open();
+});

@@ -1,5 +1,5 @@
 // Finds, by async context, the attempt that a submission comes from.
-import { AsyncLocalStorage } from 'node:async_hooks';
+import { AsyncLocalStorage, AsyncResource } from 'node:async_hooks';
 import type { Context } from './context.js';
 import type { Driver } from './driver.js';
 import type { Run } from './run.js';
@@ -15,9 +15,10 @@ export interface Parent {
 let storage: AsyncLocalStorage<readonly Parent[]> | undefined;
 
 export function runWithin<T>(parent: Parent, work: () => T): T {
-  storage ??= new AsyncLocalStorage();
-  const others = storage.getStore()?.filter((outer) => outer.driver !== parent.driver && isRunning(outer)) ?? [];
-  return storage.run([parent, ...others], work);
+  const parents = (storage ??= new AsyncLocalStorage());
+  const others = parents.getStore()?.filter((outer) => outer.driver !== parent.driver && isRunning(outer)) ?? [];
+  // Before Node 24, `run` puts the store on the current resource, where the job's hooks and listeners would find it.
+  return new AsyncResource('spillway.parent').runInAsyncScope(() => parents.run([parent, ...others], work));
 }
 
 export function findParent(driver: Driver): Parent | undefined {
