@@ -8,6 +8,7 @@ import { promisify } from 'node:util';
 const SOAK = fileURLToPath(new URL('../scripts/soak/run.mjs', import.meta.url));
 /** Small rounds, so that many pools with different options take part. */
 const ROUND_SIZE = 2500;
+const NEEDS_REAL_TIME = /^(redisLimit|stall|OVERLOADED) /;
 
 /** Resolves with how often each feature was used, by group. Rejects with the report of the check that failed. */
 async function soak(seed, tasks) {
@@ -20,8 +21,11 @@ async function soak(seed, tasks) {
 test('random use of every feature at once keeps the limits and settles everything', async () => {
   const used = await soak(1, 100_000);
   // The other groups have rare members, which only a long soak is sure to reach.
-  for (const group of ['option', 'pool', 'source', 'control', 'outcome', 'error']) {
-    assert.doesNotMatch(used[group], / 0\b/, `something was never used: ${group}: ${used[group]}`);
+  const groups = ['option', 'pool', 'source', 'control', 'outcome', 'error', 'breaker', 'nesting', 'nested call'];
+  const together = ['total timeout', 'open breaker', 'resting retry', 'nested call'].map((name) => `${name} with`);
+  for (const group of [...groups, ...together]) {
+    const unused = used[group].split(', ').filter((count) => count.endsWith(' 0') && !NEEDS_REAL_TIME.test(count));
+    assert.deepEqual(unused, [], `something was never used: ${group}: ${used[group]}`);
   }
 });
 

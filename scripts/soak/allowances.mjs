@@ -42,6 +42,10 @@ export class Allowances {
     this.#cooledUntil.set(key, Math.max(until, this.#cooledUntil.get(key) ?? 0));
   }
 
+  wasCoolingSince(time) {
+    return [...this.#cooledUntil.values()].some((until) => until > time);
+  }
+
   checkNotCooling(key, now) {
     const until = Math.max(this.#cooledUntil.get(undefined) ?? 0, this.#cooledUntil.get(key) ?? 0);
     if (now < until - ROUNDING) fail('a task was called during a cooldown', { key, now, until });

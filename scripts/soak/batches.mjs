@@ -2,6 +2,7 @@
 import { mapLimit, mapLimitSettled } from 'spillway';
 import { sleep } from './clocks.mjs';
 import { hit } from './coverage.mjs';
+import { noLender } from './loans.mjs';
 import { Occupancy } from './meters.mjs';
 import { BATCH_KIND, itemOptions, randomCost, randomKey, randomWeight, taskOptions } from './options.mjs';
 import { checkReason, Failure } from './outcomes.mjs';
@@ -45,6 +46,7 @@ const METHODS = {
 };
 
 export const BATCH_METHODS = Object.keys(METHODS);
+export const POOL_BATCH_METHODS = BATCH_METHODS.filter((name) => !METHODS[name].isPrivate);
 
 function checkLength(length, { items }) {
   if (length !== items.length) fail('a batch gave a wrong number of results', { length, items: items.length });
@@ -52,7 +54,7 @@ function checkLength(length, { items }) {
 
 function checkEntry(entry, item) {
   if (entry.status === 'fulfilled') item.checkValue(entry.value);
-  else checkReason(entry.reason);
+  else checkReason(entry.reason, item.submission);
 }
 
 async function takeValues(promise, batch) {
@@ -71,11 +73,23 @@ async function takeEntries(promise, batch) {
   batch.items.forEach((item, index) => checkEntry(entries[index], item));
 }
 
+/** A breaker refuses these one by one. Any other batch it ends as a whole. */
+const isRefusedByItem = ({ submission, options }) =>
+  submission.subject.circuits?.isPerKey && typeof options.key === 'function';
+
 async function takeStream(stream, batch) {
+  await readStream(stream, batch).catch((reason) => {
+    if (reason.code === 'CIRCUIT_OPEN' && isRefusedByItem(batch)) fail("one key's breaker ended a stream", reason);
+    throw reason;
+  });
+}
+
+async function readStream(stream, batch) {
   const { items, source, options, submission } = batch;
   const { random } = submission.round;
   const yielded = new Set();
   let isPulling = true;
+  let wasCutOff = false;
   source.onRead = () => {
     // The answer to a pull takes some microtasks to get here.
     const held = source.read - yielded.size - Number(isPulling);
@@ -88,16 +102,20 @@ async function takeStream(stream, batch) {
     if (!isInPlace || yielded.has(entry.index)) fail('a stream yielded an item twice, or out of place', entry.index);
     yielded.add(entry.index);
     checkEntry(entry, entry.item);
+    wasCutOff ||= entry.reason?.code === 'CIRCUIT_OPEN';
     if (random.oneIn(40)) return hit('source', 'left');
     if (random.oneIn(6)) await sleep(random.below(4));
     isPulling = true;
   }
   checkLength(yielded.size, batch);
+  if (wasCutOff && !isRefusedByItem(batch)) fail('a breaker refused an item, and not its stream', options);
 }
 
 function batchOptions(round, subject, { isPrivate, forms, take }) {
   const { random } = round;
   const options = isPrivate ? itemOptions(round, subject) : { ...taskOptions(round, subject), kind: BATCH_KIND };
+  // A private pool's jitter goes on from an earlier round, which a replay does not have.
+  if (isPrivate && options.retry && round.clock.isVirtual) options.retry.jitter = false;
   const perItem = (name) => (item) => {
     round.reenter(name, subject);
     if (random.oneIn(50)) throw new Failure();
@@ -110,7 +128,7 @@ function batchOptions(round, subject, { isPrivate, forms, take }) {
   };
   if (random.oneIn(5)) options.weight = perItem('weight');
   if (random.oneIn(3)) options.onProgress = onProgress;
-  if (!isPrivate && random.oneIn(5)) options.key = perItem('key');
+  if (!isPrivate && random.oneIn(subject.circuits?.isPerKey ? 2 : 5)) options.key = perItem('key');
   if (!isPrivate && subject.allowances.takesCosts && random.oneIn(3)) options.cost = perItem('cost');
   if (!isPrivate) options.concurrency = random.pick([undefined, 1, 2, 6]);
   if (take === takeValues) options.onError = random.pick([undefined, 'abort', 'drain']);
@@ -121,13 +139,17 @@ function batchOptions(round, subject, { isPrivate, forms, take }) {
 
 /** Whether an item may pass an earlier one that its key holds back. That takes more than one item in view. */
 function mayOvertake(subject, { take }, options, form) {
-  if (typeof options.key !== 'function' || !subject.options.perKey) return false;
+  if (typeof options.key !== 'function' || !subject.hasKeys) return false;
   // So are those that have a slot, and await a permit or the end of a cooldown.
-  const { fair, rate, quotas, limitsFor } = subject.options.perKey;
+  const { fair, rate, quotas, limitsFor } = subject.options.perKey ?? {};
   if ((subject.shared && (fair || rate || quotas || limitsFor)) || subject.allowances.hasCooldowns) return true;
   if (take === takeStream) return options.buffer !== 1;
   return form === 'array' || options.buffer > 1;
 }
+
+/** Of two items that have their slots, a cooldown may catch the first, and end before the second is called. */
+const mayHaveBeenPassed = ({ round, subject, submittedAt }) =>
+  !round.clock.isVirtual && subject?.allowances.wasCoolingSince(submittedAt);
 
 export function submitBatch(round, chosen, name) {
   const { random } = round;
@@ -135,9 +157,9 @@ export function submitBatch(round, chosen, name) {
   const method = METHODS[name];
   const subject = method.isPrivate ? undefined : chosen;
   const options = batchOptions(round, chosen, method);
-  const submission = new Submission(round, subject, options);
+  const submission = new Submission(round, subject, name, options);
   submission.limit = method.isPrivate ? 1 + random.below(8) : (options.concurrency ?? Infinity);
-  submission.occupancy = new Occupancy('batch');
+  submission.occupancy = new Occupancy('batch', noLender);
 
   const ofItem = (option, draw) => (typeof option === 'function' ? draw(random) : option);
   const makeItem = () =>
@@ -156,7 +178,8 @@ export function submitBatch(round, chosen, name) {
     if (context.attempt === 1) {
       const line = isOrderedByKey ? item.key : undefined;
       const latestIndex = latestIndexes.get(line) ?? -1;
-      if (item !== items[index] || index <= latestIndex) fail('an item started out of order', { index, latestIndex });
+      if (item !== items[index] || (index <= latestIndex && !mayHaveBeenPassed(submission)))
+        fail('an item started out of order', { index, latestIndex });
       latestIndexes.set(line, index);
       round.tasks++;
     }
@@ -165,12 +188,13 @@ export function submitBatch(round, chosen, name) {
 
   const batch = { pool: subject?.pool, submission, items, source, mapper, options };
   if (subject) subject.ledger.offered += items.length;
-  submission.follow(
-    () => method.take(method.call(batch), batch).catch(checkReason),
+  const answer = submission.follow(
+    () => method.take(method.call(batch), batch).catch((reason) => checkReason(reason, submission)),
     () => {
       if (!source.isFinished) fail('a source was left open', { name, options });
       subject?.ledger.addBatch(submission, items, source.read);
     },
   );
   if (subject) subject.knowsBatchKind = true;
+  return answer;
 }

@@ -2,7 +2,8 @@
 import { setImmediate as nextTurn, setTimeout as realSleep } from 'node:timers/promises';
 import { FakeTime } from '../../__test__/support/fake-time.mjs';
 
-const real = { now: performance.now.bind(performance), uptime: process.uptime };
+const real = { now: performance.now.bind(performance), uptime: process.uptime, setTimeout };
+export const realUptime = real.uptime;
 /** The scheduler's windows divide this, so they fall alike whenever a round is played. */
 const ALIGNMENT = 80_000;
 
@@ -22,6 +23,11 @@ export class RealClock {
   }
 
   block() {}
+
+  /** Keeps the event loop from turning. */
+  stall(ms) {
+    for (const until = this.now() + ms; this.now() < until;);
+  }
 
   restore() {}
 }
@@ -54,6 +60,8 @@ export class VirtualClock extends FakeTime {
     const offset = this.latest - real.now();
     super.restore();
     performance.now = () => real.now() + offset;
-    process.uptime = real.uptime;
+    process.uptime = () => performance.now() / 1000;
+    // Their timers have missed the jump. A pool sets its timer anew when it finds `setTimeout` replaced.
+    globalThis.setTimeout = (...args) => real.setTimeout.apply(undefined, args);
   }
 }

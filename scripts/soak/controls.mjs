@@ -3,6 +3,7 @@ import { sleep } from './clocks.mjs';
 import { hit } from './coverage.mjs';
 import { randomConcurrency, randomKey, randomMaxQueue, randomQuotas, randomRate } from './options.mjs';
 import { Abort, checkReason, OUTCOMES } from './outcomes.mjs';
+import { submitAfterStall } from './tasks.mjs';
 import { fail } from './verdict.mjs';
 
 const CONTROLS = {
@@ -38,6 +39,9 @@ const CONTROLS = {
   quotas: ({ random }, subject) => subject.setQuotas(randomQuotas(random)),
   cooldown: ({ random }, subject) =>
     subject.coolDown(random.below(8), subject.options.perKey && random.oneIn(2) ? randomKey(random) : undefined),
+  outage: ({ random, clock }, { circuits }) =>
+    circuits.beginOutage(clock.now() + random.below(40), random.pick([undefined, undefined, 'a'])),
+  stall: submitAfterStall,
 };
 
 const SHARED_CONTROLS = {
@@ -50,7 +54,9 @@ const SHARED_CONTROLS = {
   },
 };
 
-function choose({ random }, subject) {
+function choose({ random, clock }, subject, isFromCallback) {
+  if (subject.options.maxEventLoopBusy && !clock.isVirtual && !isFromCallback && random.oneIn(4)) return 'stall';
+  if (subject.circuits && random.oneIn(6)) return 'outage';
   if (random.oneIn(2)) return 'abort';
   if (!subject.isLasting && random.oneIn(60)) return 'close';
   if (subject.allowances.hasCooldowns && random.oneIn(3)) return 'cooldown';
@@ -67,7 +73,7 @@ export function control(round, subject, isFromCallback) {
     hit('shared', name);
     return round.await(`the shared limit's ${name}()`, SHARED_CONTROLS[name](round, shared));
   }
-  const name = choose(round, subject);
+  const name = choose(round, subject, isFromCallback);
   hit(isFromCallback ? 'control from a callback' : 'control', name);
   CONTROLS[name](round, subject);
 }

@@ -1,22 +1,40 @@
 // How often each thing happened. A soak that never reached a feature has shown nothing about it.
 import { fail } from './verdict.mjs';
 
+/** Each of these must take effect in a pool with each of the others, and with each of `COMPANIONS`. */
+const SAFEGUARDS = {
+  totalTimeout: 'total timeout with',
+  breaker: 'open breaker with',
+  holdSlot: 'resting retry with',
+  reentrant: 'nested call with',
+  maxEventLoopBusy: 'busy loop with',
+};
+const COMPANIONS = 'abortGrace rate quotas perKey fair limitsFor retryBudget adaptive cooldown processLimit redisLimit';
+const companionsOf = (name) => [...Object.keys(SAFEGUARDS).filter((other) => other !== name), COMPANIONS].join(' ');
+
 const EXPECTED = {
   call: 'run offer acquire wrap map mapSettled all allSettled stream mapLimit mapLimitSettled burst',
   option:
     'priority maxWait timeout deadline signal retry weight key cost kind concurrency onProgress onError ordered buffer',
-  pool: 'reject drop-lowest drop-oldest fifo adaptive-lifo abortGrace rate quotas perKey fair limitsFor retryBudget adaptive shared',
+  pool: 'reject drop-lowest drop-oldest fifo adaptive-lifo abortGrace rate quotas perKey fair limitsFor retryBudget adaptive cooldown processLimit redisLimit totalTimeout breaker holdSlot reentrant maxEventLoopBusy',
   shared: 'processLimit redisLimit rate update stats close',
   source: 'array iterator async failing left',
-  control: 'abort pause resume ready idle clear close stats concurrency maxQueue rate quotas cooldown',
-  'control from a callback': 'abort pause ready idle clear close stats concurrency maxQueue rate quotas cooldown',
+  control: 'abort pause resume ready idle clear close stats concurrency maxQueue rate quotas cooldown outage stall',
+  'control from a callback':
+    'abort pause ready idle clear close stats concurrency maxQueue rate quotas cooldown outage',
   charge: 'inCall atEnd late',
-  'call from': 'task abort when after isOverload weight key cost limitsFor onProgress source settled retry concurrency',
+  'call from':
+    'task abort when after isOverload weight key cost limitsFor onProgress source settled retry concurrency isFailure breaker',
   outcome: 'fulfilled failed timedOut refused evicted expired cancelled',
-  error: 'QUEUE_FULL KEY_QUEUE_FULL EVICTED QUEUE_TIMEOUT CLEARED POOL_CLOSED TASK_TIMEOUT DEADLINE_EXCEEDED',
+  error:
+    'QUEUE_FULL KEY_QUEUE_FULL EVICTED QUEUE_TIMEOUT CLEARED POOL_CLOSED TASK_TIMEOUT DEADLINE_EXCEEDED CIRCUIT_OPEN OVERLOADED',
   'limit reached':
     'pool key batch shared rate sharedRate quota keyRate keyQuota cooldown retryBudget queue keyQueue buffer',
   seen: 'attempt retry abandoned adaptation otherKind listenerThrew everySlotBusy poolCooldown keyCooldown',
+  breaker: 'open half-open reopened closed itemRefused joinedProbe',
+  nesting: 'together inTurn leftBehind afterEnd borrowed grandchild afterClose',
+  'nested call': 'run offer acquire wrap map mapSettled all allSettled stream',
+  ...Object.fromEntries(Object.entries(SAFEGUARDS).map(([name, group]) => [group, companionsOf(name)])),
 };
 
 const counts = new Map(
@@ -27,6 +45,11 @@ export function hit(group, name) {
   const ofGroup = counts.get(group);
   if (!ofGroup.has(name)) fail(`${name} is no known ${group}`);
   ofGroup.set(name, ofGroup.get(name) + 1);
+}
+
+/** A safeguard has taken effect in this pool. */
+export function hitTogether(name, { features }) {
+  for (const feature of features) if (feature !== name) hit(SAFEGUARDS[name], feature);
 }
 
 export function describeCoverage() {

@@ -1,5 +1,6 @@
 // The limits, as seen from inside the tasks. Nothing here asks the pool.
 import { hit } from './coverage.mjs';
+import { anyLender, fewestSlots, heaviestInLineage, lenderOfSameKey, mayFit, noLender } from './loans.mjs';
 import { fail } from './verdict.mjs';
 
 /** Of adding milliseconds as floats. */
@@ -8,11 +9,21 @@ export const ROUNDING = 0.001;
 /** Calls whose functions have not settled, under one limit on their weight. */
 export class Occupancy {
   #name;
+  #lenderOf;
   #calls = new Set();
   #weight = 0;
 
-  constructor(name) {
+  constructor(name, lenderOf = anyLender) {
     this.#name = name;
+    this.#lenderOf = lenderOf;
+  }
+
+  get size() {
+    return this.#calls.size;
+  }
+
+  get fewestSlots() {
+    return fewestSlots(this.holders, this.#lenderOf);
   }
 
   /** Calls that certainly still hold their slots. */
@@ -21,25 +32,48 @@ export class Occupancy {
   }
 
   get weights() {
-    return [...this.#calls].map(({ weight }) => weight);
+    return [...this.#calls].map(({ tenure }) => heaviestInLineage(tenure));
   }
 
   enter(call, limit) {
     if (this.#weight + call.weight > limit) {
-      const others = this.holders.map(({ weight }) => weight);
-      // Any weight may run alone.
-      if (others.length > 0 && others.reduce((sum, weight) => sum + weight, call.weight) > limit) {
-        fail(`a task started above the ${this.#name} limit`, { limit, weight: call.weight, others });
+      const { holders } = this;
+      if (!this.admits(call, holders, limit)) {
+        const [tenure, ...others] = [call, ...holders].map(({ tenure }) => tenure);
+        fail(`a task started above the ${this.#name} limit`, { limit, tenure, others });
       }
+      if (call.tenure.lender && holders.length > 0 && this.#name === 'pool') hit('nesting', 'borrowed');
     }
     this.#calls.add(call);
     this.#weight += call.weight;
     if (this.#weight === limit) hit('limit reached', this.#name);
   }
 
+  admits(call, holders, limit) {
+    return mayFit([call, ...holders], this.#lenderOf, limit);
+  }
+
   leave(call) {
     this.#calls.delete(call);
     this.#weight -= call.weight;
+  }
+}
+
+/** For a borrower, a key counts only the tasks that are not awaiting children. */
+export class KeyOccupancy extends Occupancy {
+  constructor() {
+    super('key', lenderOfSameKey);
+  }
+
+  admits(call, holders, limit) {
+    if (super.admits(call, holders, limit)) return true;
+    const { lender } = call.tenure;
+    // Borrowers may have come since it got its slot.
+    if (call.mayHaveHadSlot)
+      return lender !== undefined || mayFit([call, ...holders.filter(({ tenure }) => !tenure.lender)], noLender, limit);
+    // The holder of a permit hears of it after the borrowers that followed it.
+    if (!lender && !call.submission.isPermit) return false;
+    return mayFit([call, ...holders.filter(({ family }) => !family?.mayAwaitChildren)], noLender, limit);
   }
 }
 

@@ -30,6 +30,30 @@ export const keyLimits = (random) => ({
   share: sometimes(random, 2, () => random.pick([0.5, 3])),
 });
 
+/** A pool reads the event loop in real time, so in virtual time only a limit that is never near can be replayed. */
+const NEVER_BUSY = 1e9;
+
+export const randomBreaker = (random) => ({
+  failureRatio: random.pick([undefined, 0.15, 1]),
+  openFor: random.pick([0, 3, 10, 25]),
+  per: random.pick([undefined, 'key']),
+  whenOpen: random.pick([undefined, 'wait']),
+});
+
+/** Half of the pools have none, since those take shorter ways and are held to stricter checks. */
+export function safeguards({ random, clock }) {
+  if (random.oneIn(2)) return {};
+  const totalTimeout = sometimes(random, 3, () => random.pick([2, 8, 20, 60]));
+  return {
+    totalTimeout,
+    ...(totalTimeout && random.oneIn(2) && { overflow: undefined, order: undefined }),
+    breaker: sometimes(random, 2, () => randomBreaker(random)),
+    reentrant: random.oneIn(2),
+    maxEventLoopBusy: sometimes(random, 3, () => (clock.isVirtual ? NEVER_BUSY : random.pick([3, 10]))),
+    hasRests: random.oneIn(2),
+  };
+}
+
 export function poolOptions(random) {
   const adaptive = sometimes(random, 5, () => ({ min: 1, max: 40 }));
   return {
@@ -102,6 +126,7 @@ function retryOptions(round, subject) {
     delay: random.below(4),
     maxDelay: 10,
     jitter: random.oneIn(2),
+    holdSlot: subject.hasRests ? random.oneIn(4) : undefined,
     when: sometimes(random, 2, () => hook('when', [true, true, true, false])),
     after: sometimes(random, 3, () => hook('after', [0, 2, '0.003', 'soon', null, 60_000])),
   };

@@ -1,11 +1,12 @@
 import { getEventListeners } from 'node:events';
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { BATCH_METHODS, submitBatch } from './batches.mjs';
+import { BATCH_METHODS, POOL_BATCH_METHODS, submitBatch } from './batches.mjs';
 import { control } from './controls.mjs';
 import { hit } from './coverage.mjs';
 import { isReturned } from './shared.mjs';
 import { Subject } from './subject.mjs';
 import { acquirePermit, submitBurst, submitTask } from './tasks.mjs';
+import { beginTurn } from './turns.mjs';
 import { fail } from './verdict.mjs';
 
 /** By the round's clock. No single wait that the script asks for is a hundredth of it. */
@@ -69,6 +70,11 @@ export class Round {
     this.#depth--;
   }
 
+  /** For a task to await. */
+  submitChild(subject) {
+    return this.tasks < this.#size ? this.#submitOne(subject, POOL_BATCH_METHODS) : Promise.resolve();
+  }
+
   onWarning(warning) {
     if (warning.code === 'SPILLWAY_TASK_ABANDONED') {
       hit('seen', 'abandoned');
@@ -109,11 +115,15 @@ export class Round {
   #submit(subject) {
     const { random } = this;
     if (subject.open.size >= subject.appetite) return;
-    const roll = random.below(20);
     if (random.oneIn(subject.pool.concurrency > 1000 ? 1500 : 15_000)) submitBurst(this, subject);
-    else if (roll < 3) submitBatch(this, subject, random.pick(BATCH_METHODS));
-    else if (roll < 5) acquirePermit(this, subject);
-    else submitTask(this, subject, roll < 7 ? 'wrap' : roll < 10 ? 'offer' : 'run');
+    else this.#submitOne(subject, BATCH_METHODS);
+  }
+
+  #submitOne(subject, batchMethods) {
+    const roll = this.random.below(20);
+    if (roll < 3) return submitBatch(this, subject, this.random.pick(batchMethods));
+    if (roll < 5) return acquirePermit(this, subject);
+    return submitTask(this, subject, roll < 7 ? 'wrap' : roll < 10 ? 'offer' : 'run');
   }
 
   /** A closed pool stays a little, to be given work that it must refuse. */
@@ -125,16 +135,18 @@ export class Round {
   }
 
   async #tick(isBusy, complaint = 'the pools hang') {
+    beginTurn(this.clock);
     await this.clock.tick(isBusy);
     const now = this.clock.now();
     if (this.progress !== this.#moved.progress) this.#moved = { progress: this.progress, at: now };
     if (now - this.#moved.at < HANG) return;
-    const describe = ({ options, open, pool }) => ({
+    const describe = ({ options, open, pool, occupancy }) => ({
       options: { ...options, concurrency: pool.concurrency, rate: pool.rate, shared: options.shared?.name },
       running: pool.running,
       queued: pool.queued,
+      calls: occupancy.size,
       unanswered: open.size,
-      first: open.values().next().value.options,
+      first: [...open].slice(0, 6).map((submission) => submission.describe()),
     });
     const awaited = new Set([...this.#awaited].map(({ what }) => (typeof what === 'string' ? what : 'a submission')));
     fail(complaint, { awaited, pools: [...this.#subjects.values()].filter(({ open }) => open.size > 0).map(describe) });
@@ -157,7 +169,8 @@ export class Round {
   #audit(subjects) {
     for (const audit of this.audits) audit();
     this.audits = [];
-    for (const { ledger, pool } of subjects) {
+    for (const { ledger, pool, circuits } of subjects) {
+      circuits?.audit();
       if (pool.running + pool.queued !== 0) fail('an idle pool still holds tasks', pool.stats());
       ledger.check(pool.stats());
     }

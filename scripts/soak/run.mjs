@@ -1,6 +1,7 @@
 // Mixes every feature through the real addon, and checks the pool's promises against the script's own counts.
 import assert from 'node:assert/strict';
 import { parseArgs } from 'node:util';
+import { realUptime } from './clocks.mjs';
 import { checkCoverage, describeCoverage } from './coverage.mjs';
 import { checkMemory, sampleMemory } from './memory.mjs';
 import { Stage } from './stage.mjs';
@@ -37,7 +38,7 @@ assert.ok(
   !values.virtual || firstRound % 2 === 0,
   `Expected an even \`--round\` with \`--virtual\`, got ${firstRound}`,
 );
-const beganAt = process.uptime();
+const beganAt = realUptime();
 const watchdog = startWatchdog();
 const stage = new Stage(values.seed, watchdog.adopt);
 const samples = [];
@@ -66,4 +67,4 @@ if (!values.virtual && wanted >= FEWEST_TO_JUDGE) {
 } else {
   console.log(`Coverage and memory are judged only from ${FEWEST_TO_JUDGE} tasks, with the rounds in real time.`);
 }
-console.log(`Seed ${values.seed}: ${tasks} tasks in ${Math.round(process.uptime() - beganAt)} s. Every check held.`);
+console.log(`Seed ${values.seed}: ${tasks} tasks in ${Math.round(realUptime() - beganAt)} s. Every check held.`);

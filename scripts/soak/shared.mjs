@@ -3,9 +3,9 @@ import { processLimit, redisLimit } from 'spillway';
 import { hit } from './coverage.mjs';
 import { Occupancy, RateLog } from './meters.mjs';
 
-function watched(handle, { concurrency, rate }) {
+function watched(kind, handle, { concurrency, rate }) {
   const rateLog = rate && new RateLog('sharedRate', rate);
-  return { handle, concurrency, occupancy: new Occupancy('shared'), rateLog, isClosed: false };
+  return { kind, handle, concurrency, occupancy: new Occupancy('shared'), rateLog, isClosed: false };
 }
 
 /** A process never forgets a name, so callers reuse theirs. */
@@ -15,7 +15,7 @@ export async function openProcessLimit(name, options) {
   const handle = processLimit(name, options);
   // A declaration that repeats the last one does not undo an update.
   await handle.update({ concurrency: options.concurrency });
-  return watched(handle, options);
+  return watched('processLimit', handle, options);
 }
 
 /** Two members of one limit. Their leases differ, so they share no connection and compete as two processes would. */
@@ -24,7 +24,7 @@ export function openRedisLimit(name, url, options) {
   const [first, second] = [60_000, 61_000].map((lease) =>
     redisLimit(name, { ...options, url, lease, fallbackConcurrency: 0 }),
   );
-  const limit = watched(first, options);
+  const limit = watched('redisLimit', first, options);
   return [limit, { ...limit, handle: second }];
 }
 

@@ -1,5 +1,6 @@
 import { startRedis } from '../../__test__/support/redis.mjs';
 import { RealClock, VirtualClock } from './clocks.mjs';
+import { randomBreaker } from './options.mjs';
 import { fastRandom } from './random.mjs';
 import { Round } from './round.mjs';
 import { openProcessLimit, openRedisLimit } from './shared.mjs';
@@ -25,8 +26,9 @@ export class Stage {
   /** Returns how many tasks it took. */
   async play(number, size) {
     const random = fastRandom(`${this.#seed}:${number}`);
-    // Pools seed their jitter from it.
-    Math.random = random.fraction;
+    // Pools seed their jitter from it. How many do so depends on the private pools that earlier rounds left for reuse.
+    const jitterSeed = random.fraction();
+    Math.random = () => jitterSeed;
     const clock = number % 2 === 0 ? new VirtualClock() : new RealClock();
     const round = (this.#round = new Round(random, clock, size));
     const shared = await openProcessLimit('brief', { concurrency: random.pick([3, 8, 30]) });
@@ -70,8 +72,22 @@ export class Stage {
       { adaptive: { min: 1, max: 40 }, concurrency: 8 },
       { retryBudget: { ratio: 0.2, minPerSecond: 1 }, rate },
       { adaptive: undefined, concurrency: Infinity },
+      { reentrant: true, hasRests: true, concurrency: 3, breaker: { ...randomBreaker(round.random), per: 'key' } },
     ];
-    const plans = [...limits.map((shared) => ({ shared })), ...features.map((overrides) => ({ overrides }))];
+    // And every safeguard meets each kind of shared limit, beside a member that has whatever the seed gives it.
+    const guarded = () => ({
+      totalTimeout: round.random.pick([20, 60]),
+      breaker: { ...randomBreaker(round.random), failureRatio: 0.15 },
+      reentrant: true,
+      maxEventLoopBusy: 10,
+      hasRests: true,
+    });
+    const untimed = { totalTimeout: undefined, reentrant: true };
+    const ofMembers = [guarded(), {}, guarded(), {}, untimed, {}];
+    const plans = [
+      ...limits.map((shared, index) => ({ shared, overrides: ofMembers[index] })),
+      ...features.map((overrides) => ({ overrides })),
+    ];
     return plans.map((plan) => new Subject(round, { ...plan, isLasting: true }));
   }
 }

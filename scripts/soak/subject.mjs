@@ -1,10 +1,12 @@
 import { Pool } from 'spillway';
 import { Allowances } from './allowances.mjs';
-import { hit } from './coverage.mjs';
+import { Circuits } from './circuits.mjs';
+import { hit, hitTogether } from './coverage.mjs';
 import { Ledger } from './ledger.mjs';
-import { History, Occupancy, RateLog } from './meters.mjs';
-import { HEAVIEST, poolOptions } from './options.mjs';
+import { History, KeyOccupancy, Occupancy, RateLog } from './meters.mjs';
+import { poolOptions, safeguards } from './options.mjs';
 import { Failure } from './outcomes.mjs';
+import { checkAtRest } from './rest.mjs';
 import { submitter } from './submission.mjs';
 import { fail } from './verdict.mjs';
 
@@ -12,14 +14,19 @@ const BUDGET_WINDOW = 10_000;
 
 let poolsMade = 0;
 
+function checkIsNobodys(event) {
+  if (submitter.getStore()) fail(`a \`${event}\` event came in some submitter's context`);
+}
+
 /** A pool with random options, and the script's own view of its limits. */
 export class Subject {
   /** Submissions whose callers have no answer yet. */
   open = new Set();
   /** Until then, many kinds could crowd the batches' out. */
   knowsBatchKind = false;
+  occupancy = new Occupancy('pool');
   #wasClosed = false;
-  #occupancy = new Occupancy('pool');
+  #wasGivenGrace = false;
   #firstAttempts = 0;
   /** Where `limits` stood when every decision had last been carried out. No first attempt starts under an older one. */
   #restPosition = 0;
@@ -27,7 +34,14 @@ export class Subject {
   /** A lasting pool is never closed, so whatever it leaks shows. */
   constructor(round, { shared, isLasting = false, overrides }) {
     const { random } = round;
-    const options = { ...poolOptions(random), ...overrides, name: `pool ${poolsMade++}`, shared: shared?.handle };
+    const { hasRests = false, ...drawn } = { ...poolOptions(random), ...safeguards(round), ...overrides };
+    const options = { ...drawn, name: `pool ${poolsMade++}`, shared: shared?.handle };
+    /** Whether its retries may give up their slots. */
+    this.hasRests = hasRests;
+    if (hasRests && options.retry) options.retry.holdSlot = false;
+    if (options.breaker && random.oneIn(2)) options.breaker.isFailure = () => this.#isFailure();
+    this.circuits = options.breaker && new Circuits(options.breaker);
+    this.hasKeys = Boolean(options.perKey ?? this.circuits?.isPerKey);
     if (options.adaptive && random.oneIn(2)) options.adaptive.isOverload = () => this.#isOverload();
     this.allowances = new Allowances(random, options);
     if (this.allowances.overrides) options.perKey = { ...options.perKey, limitsFor: (key) => this.#limitsFor(key) };
@@ -43,7 +57,9 @@ export class Subject {
     this.bornAt = round.clock.now();
     this.rateLog = options.rate && new RateLog('rate', options.rate);
     this.pool.on('concurrency', (event) => this.#onConcurrency(event));
+    if (this.circuits) this.pool.on('breaker', (event) => this.#onBreaker(event));
     if (hasListeners) this.#listen();
+    this.features = this.#listFeatures();
     this.join(round);
   }
 
@@ -55,14 +71,28 @@ export class Subject {
     this.longestQueue = pool.maxQueue;
     this.byKey = new Map();
     this.allowances.forgetKeys();
+    this.circuits?.forgetClosed();
     /** How many open submissions its callers put up with. */
     this.appetite = round.random.pick([4, 20, 60, 150]);
-    hit('pool', options.overflow);
-    hit('pool', options.order);
-    if (options.abortGrace < Infinity) hit('pool', 'abortGrace');
-    for (const name of ['rate', 'quotas', 'perKey', 'retryBudget', 'adaptive', 'shared'])
-      if (options[name]) hit('pool', name);
-    for (const name of ['fair', 'limitsFor']) if (options.perKey?.[name]) hit('pool', name);
+    for (const name of [options.overflow, options.order, ...this.features]) if (name) hit('pool', name);
+  }
+
+  #listFeatures() {
+    const { options } = this;
+    const limits = ['rate', 'quotas', 'perKey', 'retryBudget', 'adaptive'];
+    return [
+      ...[...limits, 'totalTimeout', 'breaker', 'reentrant', 'maxEventLoopBusy'].filter((name) => options[name]),
+      ...['fair', 'limitsFor'].filter((name) => options.perKey?.[name]),
+      options.abortGrace < Infinity && 'abortGrace',
+      this.allowances.hasCooldowns && 'cooldown',
+      this.hasRests && 'holdSlot',
+      this.shared?.kind,
+    ].filter(Boolean);
+  }
+
+  /** Whether a `close` may end work that the pool has accepted. */
+  get mayCutShort() {
+    return this.#wasGivenGrace || this.shared?.isClosed === true;
   }
 
   get isClosed() {
@@ -75,6 +105,7 @@ export class Subject {
 
   close(options) {
     this.#wasClosed = true;
+    this.#wasGivenGrace ||= options?.grace < Infinity;
     return this.pool.close(options);
   }
 
@@ -114,19 +145,25 @@ export class Subject {
       occupancy.enter(call, limit);
       entered.push(occupancy);
     };
-    // A retry keeps its slot, and so does a task that a cooldown caught just before its call.
-    const mayHaveHadSlot = attempt > 1 || this.allowances.hasCooldowns;
-    const since = Math.max(call.submission.limitPosition, mayHaveHadSlot ? 0 : this.#restPosition);
-    enter(this.#occupancy, this.limits.highestSince(since));
+    this.circuits?.checkStart(call, key, this.round.clock.now());
+    enter(this.occupancy, this.limits.highestSince(this.#slotPosition(call)));
     if (attempt === 1) this.#firstAttempts++;
     if (this.round.random.oneIn(50)) this.#checkHasSlots();
     if (this.shared) enter(this.shared.occupancy, this.shared.concurrency);
     if (perKey && key !== undefined) {
-      if (!this.byKey.has(key)) this.byKey.set(key, new Occupancy('key'));
+      if (!this.byKey.has(key)) this.byKey.set(key, new KeyOccupancy());
       enter(this.byKey.get(key), this.allowances.limitsOf(key).concurrency);
     }
     this.allowances.countStart(call, key, this.round.clock.now());
     return entered;
+  }
+
+  /** Where `limits` stood, at the earliest, when the call's slot was given. A borrower's was given to an ancestor. */
+  #slotPosition({ submission, tenure, mayHaveHadSlot }) {
+    if (!tenure.lender) return Math.max(submission.limitPosition, mayHaveHadSlot ? 0 : this.#restPosition);
+    let eldest = submission;
+    while (eldest.parent) eldest = eldest.parent.call.submission;
+    return eldest.limitPosition;
   }
 
   /** Checks the limits on starts. */
@@ -150,47 +187,13 @@ export class Subject {
   /** Only when every decision has been carried out, so that a task that is not called or answered is waiting. */
   checkAtRest() {
     this.#restPosition = this.limits.position;
-    this.#checkQueues();
-    this.#checkNoSlotIsIdle();
+    checkAtRest(this);
   }
 
   #checkHasSlots() {
     const { running } = this.pool;
-    const calls = this.#occupancy.holders.length;
+    const calls = this.occupancy.fewestSlots;
     if (calls > running) fail('a task ran without a slot', { calls, running });
-  }
-
-  /** For a pool in which nothing but its own slots can hold a task back. */
-  #checkNoSlotIsIdle() {
-    const { pool } = this;
-    if (pool.quotas || this.allowances.hasCooldowns) return;
-    if (this.shared || this.options.perKey || pool.rate || pool.paused || pool.queued === 0) return;
-    const weightOf = ({ options }) => (typeof options?.weight === 'function' ? HEAVIEST : (options?.weight ?? 1));
-    const heaviest = Math.max(1, ...[...this.open].map(weightOf), ...this.#occupancy.weights);
-    const { running, queued, concurrency } = pool;
-    // `running` counts tasks, not their weight.
-    if ((running + 1) * heaviest <= concurrency)
-      fail('a slot was idle beside a waiter', { running, queued, concurrency });
-    if (heaviest === 1) hit('seen', 'everySlotBusy');
-  }
-
-  #checkQueues() {
-    const waiters = [...this.open].map(({ work }) => work).filter((work) => work?.attempts === 0);
-    const check = (name, length, most) => {
-      if (length > most) fail(`the ${name} is longer than its bound`, { length, most, options: this.options });
-      if (length === most && most > 0) hit('limit reached', name);
-    };
-    // A task that awaits a shared permit has a slot, and so has one that a cooldown caught just before its call.
-    const mayWaitInSlot = this.shared || this.allowances.hasCooldowns;
-    const slots = mayWaitInSlot ? this.limits.highestSince(0) : 0;
-    check('queue', waiters.length, this.longestQueue + slots);
-    if (!this.options.perKey) return;
-    const lengths = new Map();
-    for (const { key } of waiters) if (key !== undefined) lengths.set(key, (lengths.get(key) ?? 0) + 1);
-    for (const [key, length] of lengths) {
-      const { concurrency, maxQueue = Infinity } = this.allowances.limitsOf(key);
-      check('keyQueue', length, maxQueue + Math.min(slots, concurrency));
-    }
   }
 
   #listen() {
@@ -215,9 +218,22 @@ export class Subject {
       const { min, max } = this.options.adaptive;
       if (to < min || to > max) fail('an adaptive limit left its bounds', { to, min, max });
       hit('seen', 'adaptation');
+      checkIsNobodys('concurrency');
       this.limits.add(to);
     }
     this.round.reenter('concurrency', this);
+  }
+
+  #onBreaker(event) {
+    checkIsNobodys('breaker');
+    this.circuits.onEvent(event, this.round.clock.now());
+    if (event.state === 'open') hitTogether('breaker', this);
+    this.round.reenter('breaker', this);
+  }
+
+  #isFailure() {
+    this.round.reenter('isFailure', this);
+    return !this.round.random.oneIn(10);
   }
 
   #limitsFor(key) {

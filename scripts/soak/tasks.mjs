@@ -4,6 +4,7 @@ import { hit } from './coverage.mjs';
 import { taskOptions } from './options.mjs';
 import { Failure, outcomeOf } from './outcomes.mjs';
 import { Submission } from './submission.mjs';
+import { fail } from './verdict.mjs';
 import { Call, sharingOneRequest, Work } from './work.mjs';
 
 /** A wrapped function is given no signal, so it has to be taken for one that may have been aborted. */
@@ -22,33 +23,34 @@ const METHODS = {
   },
 };
 
+/** Resolves with the outcome. */
 function follow(work, submit) {
   const { submission } = work;
   const { round, subject } = submission;
   let outcome;
-  const outcomeOfError = (reason) =>
-    outcomeOf(reason, { wasCalled: work.attempts > 0, cameAfterClose: submission.cameAfterClose });
   submission.work = work;
   round.tasks++;
   subject.ledger.offered++;
-  submission.follow(
+  const answer = submission.follow(
     () =>
       submit().then(
         () => (outcome = 'fulfilled'),
-        (reason) => (outcome = outcomeOfError(reason)),
+        (reason) => (outcome = outcomeOf(reason, submission, work.attempts > 0)),
       ),
     () => subject.ledger.addTask(submission, outcome, work.attempts),
   );
   // `limitsFor` may have closed the pool on the task's way in.
   if (subject.allowances.overrides) submission.cameAfterClose = subject.isClosed;
+  return answer;
 }
 
 export function submitTask(round, subject, method, options = randomOptions(round, subject), manner) {
   hit('call', method);
-  const work = new Work(new Submission(round, subject, options), options?.weight, options?.key, options?.cost);
+  const submission = new Submission(round, subject, method, options);
+  const work = new Work(submission, options?.weight, options?.key, options?.cost);
   work.manner = manner;
   const task = (context) => work.attempt(context);
-  follow(work, () => METHODS[method](subject.pool, task, options).then((value) => work.checkValue(value)));
+  return follow(work, () => METHODS[method](subject.pool, task, options).then((value) => work.checkValue(value)));
 }
 
 /** Tasks with no options take a shorter way through the pool. */
@@ -64,20 +66,32 @@ export function submitBurst(round, subject) {
   for (let left = 1100 + random.below(600); left > 0; left--) submitTask(round, subject, 'run', options, manner);
 }
 
+/** After the event loop has stood still for longer than the pool allows, the lowest priority must be refused. */
+export function submitAfterStall(round, subject) {
+  // A pool that has had no newcomer for a while has stopped watching.
+  submitTask(round, subject, 'run', {});
+  round.clock.stall(subject.options.maxEventLoopBusy + 1);
+  submitTask(round, subject, 'offer', { priority: -2 }).then((outcome) => {
+    if (outcome !== 'refused') fail('a newcomer was let in though the event loop had a backlog', outcome);
+  });
+}
+
 export function acquirePermit(round, subject) {
   const { random } = round;
   hit('call', 'acquire');
   const options = { ...taskOptions(round, subject), retry: undefined };
-  const submission = new Submission(round, subject, options);
+  const submission = new Submission(round, subject, 'acquire', options);
   const work = new Work(submission, options.weight, options.key, options.cost);
-  // `isOverload` could abort it inside `release`, and its holder would not know.
-  const mayFail = !(options.signal && subject.options.adaptive);
-  follow(work, async () => {
+  // `isOverload` or `isFailure` could abort it inside `release`, and its holder would not know.
+  const mayFail = !(options.signal && (subject.options.adaptive || subject.options.breaker?.isFailure));
+  return follow(work, async () => {
     const permit = await subject.pool.acquire(options);
     work.attempts++;
+    // Once it is held, `totalTimeout` no longer applies.
+    submission.givesUpAt = Infinity;
     const call = new Call(work, permit, submission.submittedAt);
     if (random.oneIn(2)) await sleep(random.below(6));
-    const error = mayFail && random.oneIn(8) ? new Failure() : undefined;
+    const error = mayFail && work.drawsFailure() ? new Failure() : undefined;
     call.end();
     const reason = permit.signal.reason ?? error;
     permit.release(error);

@@ -12,6 +12,6 @@ export function setPlace(description) {
 export function fail(message, details) {
   Error.stackTraceLimit = 20;
   const report = new Error(`FAILED at ${place}: ${message}`, details === undefined ? {} : { cause: details });
-  writeSync(2, `${inspect(report, { depth: 4 })}\n`);
+  writeSync(2, `${inspect(report, { depth: 7 })}\n`);
   process.exit(1);
 }

@@ -1,15 +1,25 @@
 // What the tasks do, and what each checks as it is called.
 import { sleep } from './clocks.mjs';
-import { hit } from './coverage.mjs';
+import { hit, hitTogether } from './coverage.mjs';
+import { Family } from './family.mjs';
+import { Tenure } from './loans.mjs';
 import { ROUNDING } from './meters.mjs';
 import { randomCost } from './options.mjs';
 import { Failure } from './outcomes.mjs';
+import { PARENT_MANNERS } from './parents.mjs';
 import { submitter } from './submission.mjs';
+import { currentTurn } from './turns.mjs';
 import { fail } from './verdict.mjs';
+
+const DEEPEST_NESTING = 4;
 
 /** One attempt, or one permit, from its start until its function settles. */
 export class Call {
   hasEnded = false;
+  hasReturned = false;
+  /** Turns: that of its end, and that in which the breaker that it probes became half-open. */
+  endedIn;
+  probedIn;
 
   constructor(work, context, notBefore) {
     this.submission = work.submission;
@@ -17,7 +27,15 @@ export class Call {
     this.leastCost = { ...work.cost };
     this.context = context;
     this.notBefore = notBefore;
-    const { round, subject, occupancy, limit } = this.submission;
+    const { round, subject, occupancy, limit, parent, holdsSlot, isPermit } = this.submission;
+    const keptSlot = work.attempts > 1 && holdsSlot;
+    if (!keptSlot) work.tenure = new Tenure(work, parent?.mayHaveLent ? parent.call.tenure : undefined);
+    this.tenure = work.tenure;
+    // A task that a cooldown caught just before its call keeps its slot too.
+    this.mayHaveHadSlot = keptSlot || subject?.allowances.hasCooldowns;
+    this.family = subject?.options.reentrant && !isPermit ? new Family(this) : undefined;
+    if (parent) this.#joinParent();
+    if (subject && work.attempts > 1 && !holdsSlot) hitTogether('holdSlot', subject);
     this.occupancies = subject?.enter(this, work) ?? [];
     if (occupancy) {
       occupancy.enter(this, limit);
@@ -25,6 +43,15 @@ export class Call {
     }
     round.callsInFlight++;
     round.progress++;
+  }
+
+  #joinParent() {
+    const { parent, subject, cameAfterClose } = this.submission;
+    parent.addChild();
+    parent.hasStartedChild = true;
+    hitTogether('reentrant', subject);
+    if (parent.depth > 1) hit('nesting', 'grandchild');
+    if (cameAfterClose) hit('nesting', 'afterClose');
   }
 
   /** An abandoned call rightly runs beyond every limit. */
@@ -58,6 +85,8 @@ export class Call {
         sleep(round.random.below(12)).then(() => this.mayCharge('late')),
       );
     this.hasEnded = true;
+    this.endedIn = currentTurn();
+    this.submission.parent?.removeChild();
     for (const occupancy of this.occupancies) occupancy.leave(this);
     this.submission.round.callsInFlight--;
   }
@@ -103,6 +132,7 @@ export class Work {
   hasReturned = false;
   /** How an attempt spends its time. Drawn anew for each, unless it is set. */
   manner;
+  tenure;
   #latestCall;
 
   constructor(submission, weight = 1, key, cost) {
@@ -111,6 +141,19 @@ export class Work {
     this.key = key;
     this.cost = cost;
     this.value = submission.round.values++;
+    submission.works.push(this);
+  }
+
+  get mayBePausingInSlot() {
+    const { holdsSlot, retries } = this.submission;
+    if (!holdsSlot || this.attempts === 0 || this.attempts > retries) return false;
+    // What an attempt returns after its timeout is ignored.
+    return !this.#latestCall.hasReturned || this.#latestCall.context.signal.aborted;
+  }
+
+  drawsFailure() {
+    const { round, subject } = this.submission;
+    return subject?.circuits?.isDown(this.key, round.clock.latest) || round.random.oneIn(8);
   }
 
   attempt(context) {
@@ -121,15 +164,26 @@ export class Work {
     subject?.allowances.checkNotCooling(this.key, round.clock.now());
     subject?.countStart(this.submission, context.attempt, notBefore);
     const call = (this.#latestCall = new Call(this, context, notBefore));
+    return call.family ? call.family.run(() => this.#perform(call)) : this.#perform(call);
+  }
+
+  #perform(call) {
+    const { round, subject } = this.submission;
     call.mayCharge('inCall');
     round.reenter('task', subject);
     const finish = () => {
       call.end();
-      if (round.random.oneIn(8)) throw new Failure(this.key);
-      this.hasReturned = true;
+      if (this.drawsFailure()) throw new Failure(this.key);
+      this.hasReturned = call.hasReturned = true;
       return this.value;
     };
-    return (this.manner ?? round.random.pick(MANNERS))(finish, round, context, subject);
+    const isParent = call.family?.depth < DEEPEST_NESTING && round.random.oneIn(4);
+    return (this.manner ?? round.random.pick(isParent ? PARENT_MANNERS : MANNERS))(
+      finish,
+      round,
+      call.context,
+      subject,
+    );
   }
 
   checkValue(value) {
@@ -144,6 +198,8 @@ export class Work {
     if (isSettled) fail('a task was called after its caller had an answer', options);
     if (options?.signal?.aborted) fail('a task was called after its abort', options);
     if (round.clock.isVirtual && Date.now() >= options?.deadline) fail('a task was called after its deadline', options);
+    if (round.clock.isVirtual && round.clock.now() >= submission.givesUpAt)
+      fail('a task was called after its total timeout', options);
     if (this.#latestCall?.hasEnded === false && !this.#latestCall.mayBeAbandoned()) fail('two attempts overlapped');
   }
 }

@@ -1,0 +1,56 @@
+// The script's own view of which call a submission to a reentrant pool comes from.
+import { AsyncLocalStorage } from 'node:async_hooks';
+import { currentTurn, isRecent } from './turns.mjs';
+
+/** The nearest call of each reentrant pool. */
+const families = new AsyncLocalStorage();
+
+/** One call of a reentrant pool, as a parent. */
+export class Family {
+  hasStartedChild = false;
+  /** Submissions without an answer, and calls in flight. */
+  #children = 0;
+  #childEndedIn = -Infinity;
+
+  constructor(call) {
+    this.call = call;
+    this.subject = call.submission.subject;
+    this.depth = 1 + (call.submission.parent?.depth ?? 0);
+  }
+
+  /** The pool hears of a call's end some microtasks after the script. */
+  static around(subject) {
+    return families.getStore()?.find((family) => family.subject === subject && family.#mayBeRunning);
+  }
+
+  get #mayBeRunning() {
+    return !this.call.hasEnded || this.call.endedIn === currentTurn();
+  }
+
+  get isSurelyRunning() {
+    return !this.call.hasEnded && !this.call.mayBeAbandoned();
+  }
+
+  /** For a child that is called now. One that a cooldown caught just before its call has had its loan since then. */
+  get mayHaveLent() {
+    return !this.call.hasEnded || isRecent(this.call.endedIn) || this.subject.allowances.hasCooldowns;
+  }
+
+  get mayAwaitChildren() {
+    return this.#children > 0 || isRecent(this.#childEndedIn);
+  }
+
+  run(work) {
+    const others = families.getStore()?.filter((family) => family.subject !== this.subject && family.#mayBeRunning);
+    return families.run([this, ...(others ?? [])], work);
+  }
+
+  addChild() {
+    this.#children++;
+  }
+
+  removeChild() {
+    this.#children--;
+    this.#childEndedIn = currentTurn();
+  }
+}

@@ -1,0 +1,54 @@
+// Whether a pool had grounds for the error that it gave a submission.
+import { hit, hitTogether } from './coverage.mjs';
+import { ROUNDING } from './meters.mjs';
+import { fail } from './verdict.mjs';
+
+function checkNotNested({ isSurelyNested }, error) {
+  if (isSurelyNested) fail('a nested call was turned away', error);
+}
+
+function checkOverloaded(submission, error) {
+  const { subject, round } = submission;
+  checkNotNested(submission, error);
+  if (round.clock.isVirtual || !subject?.options.maxEventLoopBusy) fail('a pool shed load for no reason', error);
+  hitTogether('maxEventLoopBusy', subject);
+}
+
+function checkCircuitOpen({ subject, options, submittedIn }, error) {
+  const circuits = subject?.circuits;
+  if (!circuits?.refuses) fail('CIRCUIT_OPEN came from no breaker that refuses', error);
+  if (!(error.retryAfterMs >= 1)) fail('CIRCUIT_OPEN came without the time to the next probe', error);
+  const isByItem = circuits.isPerKey && typeof options?.key === 'function';
+  if (isByItem) hit('breaker', 'itemRefused');
+  else circuits.noteRefusal(options?.key, submittedIn);
+}
+
+function checkDeadline({ round, subject, options, givesUpAt }, error) {
+  if (options?.deadline !== undefined) return;
+  const early = givesUpAt - round.clock.now();
+  if (early > ROUNDING) fail('a deadline passed too soon, or where there was none', { early, error });
+  hitTogether('totalTimeout', subject);
+}
+
+function checkClosed({ subject, method, parent, isSurelyNested }, error) {
+  if (!isSurelyNested || subject.mayCutShort) return;
+  // One that is left behind stops reading, as any stream does.
+  if (method === 'stream' && !parent.isSurelyRunning) return;
+  // What a closed pool has cut short is no longer a parent.
+  const { context, submission } = parent.call;
+  if (!context.signal.aborted && !submission.hasDeadline) fail('`close` turned a nested call away', error);
+}
+
+const CHECKS = {
+  QUEUE_FULL: checkNotNested,
+  KEY_QUEUE_FULL: checkNotNested,
+  EVICTED: checkNotNested,
+  OVERLOADED: checkOverloaded,
+  CIRCUIT_OPEN: checkCircuitOpen,
+  DEADLINE_EXCEEDED: checkDeadline,
+  POOL_CLOSED: checkClosed,
+};
+
+export function checkGrounds(submission, error) {
+  CHECKS[error.code]?.(submission, error);
+}

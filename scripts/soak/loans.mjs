@@ -1,0 +1,47 @@
+// A task cannot tell whether it has a slot of its own or its parent's. So the limits are held against the least that
+// the calls can be holding, given that each parent lends to one child at a time.
+
+/** A task's hold on a slot, which lasts through the retries that keep it. `lender` is whose it may be. */
+export class Tenure {
+  constructor({ weight, key }, lender) {
+    this.weight = weight;
+    this.key = key;
+    this.lender = lender;
+  }
+}
+
+export const anyLender = ({ lender }) => lender;
+export const lenderOfSameKey = ({ lender, key }) => (lender?.key === key ? lender : undefined);
+export const noLender = () => undefined;
+
+/** A lender that has ended still counts, since its slot passes to its borrower. */
+function leastHeld(calls, lenderOf, weightOf) {
+  const live = new Set(calls.map(({ tenure }) => tenure));
+  const borrowers = new Map();
+  const lineages = new Set(live);
+  for (const tenure of lineages) {
+    const lender = lenderOf(tenure);
+    if (!borrowers.has(lender)) borrowers.set(lender, []);
+    borrowers.get(lender).push(tenure);
+    if (lender) lineages.add(lender);
+  }
+  /** What a tenure and those below it hold: if it has no loan, and if it has one. */
+  function held(tenure) {
+    let [below, saved] = [0, 0];
+    for (const { alone, onLoan } of (borrowers.get(tenure) ?? []).map(held)) {
+      below += alone;
+      saved = Math.max(saved, alone - onLoan);
+    }
+    const onLoan = below - saved;
+    return { alone: Math.min(weightOf(tenure) + onLoan, live.has(tenure) ? Infinity : below), onLoan };
+  }
+  return (borrowers.get(undefined) ?? []).reduce((sum, root) => sum + held(root).alone, 0);
+}
+
+export const fewestSlots = (calls, lenderOf) => leastHeld(calls, lenderOf, () => 1);
+
+/** Any weight may run alone. */
+export const mayFit = (calls, lenderOf, limit) =>
+  leastHeld(calls, lenderOf, ({ weight }) => weight) <= limit || fewestSlots(calls, lenderOf) === 1;
+
+export const heaviestInLineage = ({ weight, lender }) => Math.max(weight, lender ? heaviestInLineage(lender) : 0);
