@@ -8,30 +8,35 @@
 //! A replica that descends alone takes the others' queue for the baseline, and together they ratchet up without end.
 //! So the regular descents keep to the wall clock, where every replica makes them at once.
 
+mod schedule;
 mod window;
 
 use super::message::Millis;
 use crate::wire::{codes, records};
+use schedule::Schedule;
 pub use window::Verdict;
 use window::Window;
 
 /// The limit aims at this many times what the downstream serves without a queue.
 const HEADROOM: f64 = 1.3;
-/// Calls this many times slower than the baseline begin a descent.
+/// Calls this many times slower than the baseline, in two windows running, begin a descent. One window may straddle a
+/// change in the downstream, and the descent would be judged against a latency that never was.
 const TOLERANCE: f64 = 1.6;
-/// A descent aims this far below the knee, so that a baseline that is too high is found out.
-const UNDERSHOOT: f64 = 0.85;
-/// Each further drop.
-const STEP: f64 = 0.65;
-const DEEPEST_STEP: f64 = 0.4;
+/// Each drop of a descent. A smaller one is lost in the noise of the few calls that one replica sees.
+const STEP: f64 = 0.5;
+/// A drop has helped if the cost fell by this much: about half of what it does where a queue is all of the latency.
+const HELPED: f64 = 0.3;
+/// A fall in cost that is well beyond what one drop does to a queue.
+const WINDFALL: f64 = 1.2;
+/// The first drop for failures, and each further one. They are gentler, since failures show at once when to stop.
+const BACK_OFF: (f64, f64) = (0.85, 0.65);
+/// A baseline that rises this many times at once is a slower downstream: other replicas add their queue bit by bit.
+const JUMP: f64 = 4.0;
 /// Near a wall the limit rises by this share for each window, or by this many slots if that is more.
 const CREEP: (f64, f64) = (0.015, 0.07);
 /// Standard errors of the cost: a baseline lasts, so it is measured more closely.
 const CLIMBING_ERROR: f64 = 0.09;
 const DESCENDING_ERROR: f64 = 0.06;
-/// Between regular descents. It doubles until it is this many times as long as one takes.
-const PERIOD: Millis = 5000.0;
-const REST: f64 = 8.0;
 
 records! {
     pub struct Bounds {
@@ -64,7 +69,7 @@ struct Descent {
     /// What began it.
     trigger: Window,
     cause: Cause,
-    /// The step before this one.
+    /// The window before the last drop, if its cost can be compared.
     previous: Option<Window>,
 }
 
@@ -74,14 +79,15 @@ pub struct Adaptive {
     limit: f64,
     stamp: Stamp,
     window: Window,
-    /// The window before, if the limit was fully used in it.
+    /// The window before, if the limit held calls back in it.
     saturated: Option<Window>,
+    /// Whether the window before was beyond the tolerance.
+    was_slow: bool,
     baseline: Option<Window>,
     /// Whether a descent found the baseline.
     is_proven: bool,
     descent: Option<Descent>,
-    period: Millis,
-    descends_at: Millis,
+    schedule: Schedule,
     /// A level that hurt. It is approached slowly, until it has been passed.
     wall: Option<f64>,
     /// A baseline that rose in a descent made alone may be other replicas' queue. Until the next regular descent, the
@@ -97,11 +103,11 @@ impl Adaptive {
             stamp: 0,
             window: Window::new(now),
             saturated: None,
+            was_slow: false,
             baseline: None,
             is_proven: false,
             descent: None,
-            period: PERIOD,
-            descends_at: now,
+            schedule: Schedule::new(bounds.epoch, now),
             wall: None,
             ceiling: f64::INFINITY,
         }
@@ -118,7 +124,7 @@ impl Adaptive {
 
     /// `level` is the slots in use, this attempt's included.
     pub fn begin(&mut self, level: u64) -> Stamp {
-        self.window.begin(level as f64);
+        self.window.begin(level as f64, level >= self.limit());
         self.stamp
     }
 
@@ -144,23 +150,16 @@ impl Adaptive {
     }
 
     fn keep_schedule(&mut self, now: Millis) -> Option<Move> {
-        if now < self.descends_at {
+        if !self.schedule.take_turn(now) {
             return None;
         }
-        self.schedule(now);
         let trigger = self.saturated?;
-        let slowdown = self.slowdown(trigger);
-        let is_far_from_the_knee = self.limit() >= self.bounds.max && slowdown < HEADROOM.sqrt();
-        let step = UNDERSHOOT / slowdown.clamp(1.0, HEADROOM);
+        let is_far_from_the_knee = self.limit() >= self.bounds.max && self.slowdown(trigger) < HEADROOM.sqrt();
         if is_far_from_the_knee {
             return None;
         }
         self.ceiling = f64::INFINITY;
-        Some(self.begin_descent(trigger, step, Cause::Probe))
-    }
-
-    fn schedule(&mut self, now: Millis) {
-        self.descends_at = now + self.period - (now + self.bounds.epoch).rem_euclid(self.period);
+        Some(self.begin_descent(trigger, Cause::Probe))
     }
 
     fn slowdown(&self, window: Window) -> f64 {
@@ -175,7 +174,7 @@ impl Adaptive {
             (window.has_latency() || has_risen) && self.baseline.is_some_and(|it| window.fails_more_than(&it));
         if window.is_swamped() || fails_more {
             self.wall = Some(window.level());
-            return Some(self.begin_descent(window, UNDERSHOOT, Cause::Overload));
+            return Some(self.begin_descent(window, Cause::Overload));
         }
         if !window.is_complete(now, CLIMBING_ERROR) {
             return None;
@@ -187,53 +186,58 @@ impl Adaptive {
         let is_busy = level >= self.limit / 4.0;
         let chance = window.error().exp();
         let is_slow = slowdown > TOLERANCE * chance;
+        let was_slow = std::mem::replace(&mut self.was_slow, is_slow);
+        self.saturated = Some(window).filter(Window::was_limited);
         if is_slow && (is_busy || level >= 8.0) {
+            if !was_slow {
+                return Some((self.limit, Cause::Latency));
+            }
             // At a small limit, one slot more is a large step.
             self.wall = Some(level).filter(|level| *level < 4.0);
-            return Some(self.begin_descent(window, (UNDERSHOOT / slowdown).max(DEEPEST_STEP), Cause::Latency));
+            return Some(self.begin_descent(window, Cause::Latency));
         }
         if self.baseline.is_none() || is_slow || slowdown * chance * HEADROOM < 1.0 {
-            (self.baseline, self.is_proven) = (Some(window), false);
+            self.baseline = Some(window);
+            // One that is lower hides no more of a queue than the one that was proven.
+            self.is_proven &= !is_slow;
         }
         if is_busy && !self.is_proven {
-            return Some(self.begin_descent(window, STEP, Cause::Probe));
+            return Some(self.begin_descent(window, Cause::Probe));
         }
-        self.saturated = Some(window).filter(|window| self.was_used(*window));
-        Some((self.raised(window, slowdown), Cause::Headroom))
+        Some((self.raised(self.limit, window, slowdown), Cause::Headroom))
     }
 
-    fn was_used(&self, window: Window) -> bool {
-        window.level() >= self.limit.floor() * 0.9
-    }
-
-    fn raised(&mut self, window: Window, slowdown: f64) -> f64 {
+    /// What `limit` becomes after a window under it.
+    fn raised(&mut self, limit: f64, window: Window, slowdown: f64) -> f64 {
         self.wall.take_if(|wall| window.level() >= *wall);
-        if !self.was_used(window) {
-            return self.limit;
+        if !window.was_limited() {
+            return limit;
         }
-        let aim = window.level() / slowdown.max(1.0) * HEADROOM;
+        let aim = window.peak() / slowdown.max(1.0) * HEADROOM;
         let aim = if slowdown < HEADROOM.sqrt() { aim.ceil() } else { aim };
-        let short_of = |wall: f64| self.limit + ((wall - self.limit) / 4.0).max(self.limit * CREEP.0).max(CREEP.1);
-        self.wall.map_or(aim, |wall| aim.min(short_of(wall))).max(self.limit)
+        let short_of = |wall: f64| limit + ((wall - limit) / 4.0).max(limit * CREEP.0).max(CREEP.1);
+        self.wall.map_or(aim, |wall| aim.min(short_of(wall))).max(limit)
     }
 
-    fn begin_descent(&mut self, trigger: Window, step: f64, cause: Cause) -> Move {
-        self.saturated = None;
-        self.descent = Some(Descent { from: self.limit, trigger, cause, previous: None });
+    fn begin_descent(&mut self, trigger: Window, cause: Cause) -> Move {
+        let (previous, step) = if cause == Cause::Overload { (None, BACK_OFF.0) } else { (Some(trigger), STEP) };
+        (self.saturated, self.was_slow) = (None, false);
+        self.descent = Some(Descent { from: self.limit, trigger, cause, previous });
         (self.lowered(trigger, step), cause)
     }
 
     /// From the slots that were in use: lowering a limit that nobody reaches would change nothing.
     fn lowered(&self, window: Window, step: f64) -> f64 {
         let level = window.level().min(self.limit.floor());
-        (level * step).round().min(level.ceil() - 1.0)
+        // A half rounds down: from 3 slots to 2 is too small a drop to judge.
+        (level * step - 0.5).ceil().min(level.ceil() - 1.0)
     }
 
     fn descend(&mut self, descent: Descent, window: Window, now: Millis) -> Option<Move> {
         if window.is_swamped() {
             self.wall = Some(window.level());
             self.descent = Some(Descent { previous: None, ..descent });
-            return Some((self.lowered(window, STEP), Cause::Overload));
+            return Some((self.lowered(window, BACK_OFF.1), Cause::Overload));
         }
         if !window.is_complete(now, DESCENDING_ERROR) {
             return None;
@@ -242,33 +246,47 @@ impl Adaptive {
             self.descent = None;
             return Some((self.limit, Cause::Probe));
         }
-        let is_like = |other: Window, margin: f64| (window.cost() - other.cost()).abs() < margin;
+        let gain_on = |other: Window| other.cost() - window.cost();
         let fails_more = self.baseline.is_some_and(|baseline| window.fails_more_than(&baseline));
-        let is_back = !fails_more && self.baseline.is_some_and(|it| is_like(it, 0.07 + window.error()));
-        let has_stopped_helping = descent.previous.is_some_and(|previous| is_like(previous, -STEP.ln() / 2.0));
+        let is_windfall = descent.previous.is_some_and(|previous| gain_on(previous) > WINDFALL);
+        if is_windfall && self.slowdown(window) < STEP && descent.cause != Cause::Overload {
+            // The downstream has become faster, so the steps cannot be compared. If it was thrashing instead, the new
+            // baseline begins another descent, and that one goes on.
+            (self.baseline, self.descent) = (Some(window), None);
+            return Some((descent.from, Cause::Headroom));
+        }
+        let is_back = !fails_more && self.baseline.is_some_and(|it| gain_on(it).abs() < 0.07 + window.error());
+        // A cost that rose ends it too, since the downstream has changed, unless failures came with the rise.
+        let has_stopped_helping =
+            descent.previous.map(gain_on).is_some_and(|gain| gain < HELPED && (!fails_more || gain > -HELPED));
         if is_back || has_stopped_helping || self.limit() <= self.bounds.min {
-            self.period = PERIOD * ((now - window.opened_at()) * REST / PERIOD).log2().ceil().max(0.0).exp2();
-            self.schedule(now);
             // Another replica may have gone back up during the last step.
-            let best = descent.previous.filter(|previous| previous.cost() + previous.error() < window.cost());
-            return Some((self.end_descent(descent, best.unwrap_or(window)), Cause::Headroom));
+            let best = descent.previous.filter(|previous| gain_on(*previous) < -previous.error()).unwrap_or(window);
+            self.schedule.rest(best.patience(), now);
+            return Some((self.end_descent(descent, best), Cause::Headroom));
         }
         self.descent = Some(Descent { previous: Some(window), ..descent });
         if fails_more {
             self.wall = Some(window.level());
         }
-        Some((self.lowered(window, STEP), if fails_more { Cause::Overload } else { Cause::Probe }))
+        let step = if fails_more || descent.cause == Cause::Overload { BACK_OFF.1 } else { STEP };
+        Some((self.lowered(window, step), if fails_more { Cause::Overload } else { Cause::Probe }))
     }
 
     fn end_descent(&mut self, Descent { from, trigger, cause, .. }: Descent, baseline: Window) -> f64 {
-        if cause != Cause::Probe && self.slowdown(baseline) > HEADROOM.sqrt() {
+        if cause != Cause::Probe && (HEADROOM.sqrt()..JUMP).contains(&self.slowdown(baseline)) {
             self.ceiling = from;
         }
         (self.baseline, self.is_proven, self.descent) = (Some(baseline), true, None);
         if !trigger.has_latency() || trigger.fails_more_than(&baseline) {
-            return self.raised(baseline, 1.0);
+            return self.raised(self.limit, baseline, 1.0);
         }
+        let is_overload = cause == Cause::Overload;
+        self.saturated = Some(trigger).filter(|trigger| !is_overload && trigger.was_limited());
         let slowdown = self.slowdown(trigger);
-        if slowdown > HEADROOM { self.limit.max(trigger.level() / slowdown * HEADROOM) } else { from }
+        if slowdown > HEADROOM * trigger.error().exp() {
+            return self.limit.max(trigger.peak() / slowdown * HEADROOM);
+        }
+        if is_overload { from } else { self.raised(from, trigger, slowdown) }
     }
 }

@@ -9,6 +9,11 @@ const SHORTEST: Millis = 250.0;
 const FEWEST_SAMPLES: f64 = 20.0;
 /// Fast calls end first, so a window is fair only once those still out are few among those that began.
 const ROUNDS: f64 = 6.0;
+/// A window that is still imprecise ends after this many latencies, or this long if that is more. Otherwise a replica
+/// with few slots would still be measuring when the others had gone back up.
+const PATIENCE: (f64, Millis) = (14.0, 600.0);
+/// The share of attempts that take the last slot, above which calls that come at random times are being held back.
+const LIMITED: f64 = 0.05;
 /// Added to every latency. Below it, a call measures the event loop.
 const RESOLUTION: Millis = 0.5;
 /// Standard errors that count as more than chance. High, because the question is asked after every sample.
@@ -33,6 +38,9 @@ pub struct Window {
     begun: f64,
     out: f64,
     levels: f64,
+    peak: f64,
+    /// Attempts that took the last slot.
+    fills: f64,
     successes: f64,
     failures: f64,
     overloads: f64,
@@ -45,10 +53,12 @@ impl Window {
         Self { opened_at: now, ..Self::default() }
     }
 
-    pub fn begin(&mut self, level: f64) {
+    pub fn begin(&mut self, level: f64, is_full: bool) {
         self.begun += 1.0;
         self.out += 1.0;
         self.levels += level;
+        self.peak = self.peak.max(level);
+        self.fills += f64::from(is_full);
     }
 
     pub fn end(&mut self, verdict: Verdict, latency: Millis) {
@@ -70,14 +80,24 @@ impl Window {
     /// Whether it knows the cost to within `error`, or has tried for long enough.
     pub fn is_complete(&self, now: Millis, error: f64) -> bool {
         let samples = self.successes + self.failures;
-        let is_precise = || self.successes >= FEWEST_SAMPLES && self.error() <= error;
-        now - self.opened_at >= SHORTEST
-            && self.out * ROUNDS <= samples
-            && (is_precise() || samples * error * error >= 2.0)
+        let age = now - self.opened_at;
+        let is_enough = || self.successes >= FEWEST_SAMPLES && (self.error() <= error || age >= self.patience());
+        age >= SHORTEST && self.out * ROUNDS <= samples && (is_enough() || samples * error * error >= 2.0)
     }
 
-    pub fn opened_at(&self) -> Millis {
-        self.opened_at
+    /// How long a window of such calls waits for precision.
+    pub fn patience(&self) -> Millis {
+        (self.latency() * PATIENCE.0).max(PATIENCE.1)
+    }
+
+    /// Whether the limit held calls back.
+    pub fn was_limited(&self) -> bool {
+        self.fills >= self.begun * LIMITED
+    }
+
+    /// The most slots in use at once.
+    pub fn peak(&self) -> f64 {
+        self.peak
     }
 
     /// Slots in use, on average.

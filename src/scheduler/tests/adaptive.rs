@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use super::downstream::{Report, Simulation, World};
+use super::downstream::{Arrivals, Report, Simulation, World, exponential, uniform};
 use crate::scheduler::adaptive::Verdict;
 
 const HOUR: f64 = 3600.0;
@@ -45,6 +45,20 @@ fn it_finds_the_capacity_from_any_first_limit() {
     for limit in [1, 20, 200, 1000] {
         for seed in 0..10 {
             assert_serves_well(&settled(seed, World::with_capacity(20), limit).run(10.0), (limit, seed));
+        }
+    }
+}
+
+#[test]
+fn it_comes_down_to_a_downstream_that_thrashes() {
+    for limit in [60, 200] {
+        for seed in 0..5 {
+            let mut simulation = settled(seed, World { thrashes: true, ..World::with_capacity(20) }, limit);
+            simulation.run(90.0);
+            let report = simulation.run(30.0);
+            // The limit aims at 1.3 times the capacity, and this downstream then takes 1.3 times as long over a call.
+            assert!(report.goodput >= 1.0 / 1.3 && report.slowdown <= 2.0, "{limit} {seed}: {report:?}");
+            assert!(report.highest_limit <= 30, "{limit} {seed}: {report:?}");
         }
     }
 }
@@ -121,9 +135,8 @@ fn a_downstream_that_becomes_slower_for_good_is_kept_busy() {
 
 #[test]
 fn noisy_latencies_neither_raise_nor_collapse_it() {
-    let exponential: fn(&mut Rng) -> f64 = |random| -15.0 * (1.0 - random.f64()).ln();
     let heavy_tailed: fn(&mut Rng) -> f64 = |random| 8.0 / (1.0 - random.f64()).sqrt().max(0.01);
-    for (name, service) in [("exponential", exponential), ("heavy-tailed", heavy_tailed)] {
+    for (name, service) in [("heavy-tailed", heavy_tailed), ("exponential", exponential)] {
         assert_steady(&mut settled(6, World { service, ..World::with_capacity(20) }, 10), 2, name);
     }
 }
@@ -134,5 +147,95 @@ fn replicas_do_not_ratchet_each_other_up() {
         let mut simulation = Simulation::new(7, World::with_capacity(40), &vec![10; replicas]);
         simulation.run(60.0);
         assert_steady(&mut simulation, 1, replicas);
+    }
+}
+
+/// Two minutes at a time, after a minute to settle.
+#[track_caller]
+fn assert_fleet_settles(mut simulation: Simulation, case: impl std::fmt::Debug) {
+    simulation.run(60.0);
+    for period in 0..3 {
+        assert_serves_well(&simulation.run(120.0), (&case, period));
+    }
+}
+
+fn noisy(capacity: usize) -> World {
+    World { service: exponential, ..World::with_capacity(capacity) }
+}
+
+#[test]
+fn replicas_hold_exponential_latencies_within_twice_the_unloaded() {
+    for replicas in [5, 10, 20] {
+        for (capacity, slowness) in [(40, 1.0), (40, 4.0), (100, 2.0)] {
+            for seed in 0..3 {
+                let simulation = Simulation::new(seed, World { slowness, ..noisy(capacity) }, &vec![10; replicas]);
+                assert_fleet_settles(simulation, (replicas, capacity, slowness, seed));
+            }
+        }
+    }
+}
+
+#[test]
+fn replicas_that_are_offered_twice_the_capacity_at_random_times_hold_it_too() {
+    let arrivals = Some(Arrivals { per_second: 2.0 * 40.0 / 0.015, max_queue: 20 });
+    for replicas in [5, 20] {
+        for seed in 0..2 {
+            let simulation = Simulation::new(seed, World { arrivals, ..noisy(40) }, &vec![10; replicas]);
+            assert_fleet_settles(simulation, (replicas, seed));
+        }
+    }
+}
+
+#[test]
+fn replicas_that_join_one_by_one_do_not_take_the_queue_for_the_baseline() {
+    for seed in 0..3 {
+        let mut simulation = Simulation::new(seed, noisy(40), &[10]);
+        for _ in 1..20 {
+            simulation.run(7.3);
+            simulation.add_client(10);
+        }
+        assert_fleet_settles(simulation, seed);
+    }
+}
+
+/// Successes a second, over two minutes in which calls take 60 ms for 3 s and then 5 ms for 3 s.
+fn rate_while_flipping(seed: u64, world: World) -> f64 {
+    let (slow, fast) = (60.0 / 15.0, 5.0 / 15.0);
+    let mut simulation = Simulation::new(seed, World { slowness: fast, ..world }, &[10]);
+    // So that the flips meet the regular descents at other phases.
+    simulation.run(seed as f64 * 0.37);
+    let mut successes_in = |cycles: usize| -> f64 {
+        let halves = [slow, fast].repeat(cycles).into_iter().map(|slowness| {
+            simulation.world.slowness = slowness;
+            simulation.run(3.0).successes
+        });
+        halves.sum()
+    };
+    successes_in(5);
+    successes_in(20) / 120.0
+}
+
+#[test]
+fn a_downstream_with_room_that_flips_between_5_and_60_ms_gets_the_calls_on_offer() {
+    for (name, service) in [("uniform", uniform as fn(&mut Rng) -> f64), ("exponential", exponential)] {
+        for (per_second, max_queue) in [(100.0, 10), (200.0, 0), (500.0, 0), (500.0, 100), (2000.0, 100)] {
+            let arrivals = Some(Arrivals { per_second, max_queue });
+            for seed in 0..8 {
+                let world = World { service, arrivals, ..World::with_capacity(1000) };
+                let share = rate_while_flipping(seed, world) / per_second;
+                assert!(share >= 0.85, "{name} {arrivals:?} {seed}: {share}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_downstream_with_room_that_flips_between_5_and_60_ms_does_not_hold_its_callers_back() {
+    for callers in [20, 50] {
+        let unlimited = callers as f64 * (1000.0 / 5.0 + 1000.0 / 60.0) / 2.0;
+        for seed in 0..4 {
+            let share = rate_while_flipping(seed, World { callers, ..World::with_capacity(1000) }) / unlimited;
+            assert!(share >= 0.85, "{callers} {seed}: {share}");
+        }
     }
 }

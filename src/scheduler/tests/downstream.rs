@@ -11,6 +11,27 @@ use crate::scheduler::message::{Millis, NEVER};
 
 /// Between the clients' wall clocks.
 const CLOCK_SKEW: Millis = 30.0;
+/// In place of a call's id: the event of a new call being offered.
+const ARRIVAL: usize = usize::MAX;
+
+/// Service times from 10 to 20 ms.
+pub fn uniform(random: &mut Rng) -> Millis {
+    10.0 + 10.0 * random.f64()
+}
+
+/// Service times with a mean of 15 ms.
+pub fn exponential(random: &mut Rng) -> Millis {
+    -15.0 * (1.0 - random.f64()).ln()
+}
+
+/// Calls that come at random times, however long the earlier ones take.
+#[derive(Clone, Copy, Debug)]
+pub struct Arrivals {
+    /// For all the clients together.
+    pub per_second: f64,
+    /// For each client. A call that finds no place is lost.
+    pub max_queue: u64,
+}
 
 #[derive(Clone, Copy)]
 pub struct World {
@@ -19,6 +40,8 @@ pub struct World {
     pub service: fn(&mut Rng) -> Millis,
     /// Multiplies the service time.
     pub slowness: f64,
+    /// Whether the service time also grows with the calls that queue.
+    pub thrashes: bool,
     /// Added to each call, and uses no capacity.
     pub distance: Millis,
     /// How it answers a call above its capacity, after 1 ms. Without one, the call queues.
@@ -29,19 +52,23 @@ pub struct World {
     pub timeout: Millis,
     /// For each client. Each calls again as soon as it has its answer.
     pub callers: u64,
+    /// In place of the callers.
+    pub arrivals: Option<Arrivals>,
 }
 
 impl World {
     pub fn with_capacity(capacity: usize) -> Self {
         Self {
             capacity,
-            service: |random| 10.0 + 10.0 * random.f64(),
+            service: uniform,
             slowness: 1.0,
+            thrashes: false,
             distance: 0.0,
             refusal: None,
             mishap: (0.0, Verdict::Success, 0.0),
             timeout: NEVER,
             callers: u64::MAX,
+            arrivals: None,
         }
     }
 }
@@ -53,6 +80,7 @@ pub struct Report {
     /// Mean latency, over what it is with no queue.
     pub slowdown: f64,
     pub failure_ratio: f64,
+    pub successes: f64,
     /// Of all the clients together.
     pub lowest_limit: u64,
     pub highest_limit: u64,
@@ -67,12 +95,17 @@ struct Call {
     is_in_service: bool,
 }
 
+struct Client {
+    adaptive: Adaptive,
+    out: u64,
+    waiting: u64,
+}
+
 pub struct Simulation {
     pub world: World,
     random: Rng,
     now: Millis,
-    /// With the calls that each has out.
-    clients: Vec<(Adaptive, u64)>,
+    clients: Vec<Client>,
     calls: Slab<Call>,
     /// By the bits of their time, which sort as it does.
     events: BinaryHeap<Reverse<(u64, usize)>>,
@@ -82,22 +115,30 @@ pub struct Simulation {
 
 impl Simulation {
     pub fn new(seed: u64, world: World, limits: &[u64]) -> Self {
-        let mut random = Rng::with_seed(seed);
-        let mut bounds = || Bounds { min: 1, max: 1000, epoch: random.f64() * CLOCK_SKEW };
-        Self {
+        let mut simulation = Self {
             world,
-            clients: limits.iter().map(|limit| (Adaptive::new(bounds(), *limit, 0.0), 0)).collect(),
-            random,
+            clients: Vec::new(),
+            random: Rng::with_seed(seed),
             now: 0.0,
             calls: Slab::new(),
             events: BinaryHeap::new(),
             in_service: 0,
             queue: VecDeque::new(),
+        };
+        limits.iter().for_each(|limit| simulation.add_client(*limit));
+        if world.arrivals.is_some() {
+            simulation.schedule(ARRIVAL, 0.0);
         }
+        simulation
+    }
+
+    pub fn add_client(&mut self, limit: u64) {
+        let bounds = Bounds { min: 1, max: 1000, epoch: self.random.f64() * CLOCK_SKEW };
+        self.clients.push(Client { adaptive: Adaptive::new(bounds, limit, self.now), out: 0, waiting: 0 });
     }
 
     pub fn limit(&self) -> u64 {
-        self.clients.iter().map(|(adaptive, _)| adaptive.limit()).sum()
+        self.clients.iter().map(|client| client.adaptive.limit()).sum()
     }
 
     pub fn run(&mut self, seconds: f64) -> Report {
@@ -108,6 +149,10 @@ impl Simulation {
         while let Some(Reverse((time, id))) = self.events.peek().copied().filter(|it| f64::from_bits(it.0.0) <= end) {
             self.events.pop();
             self.now = f64::from_bits(time);
+            if id == ARRIVAL {
+                self.arrive();
+                continue;
+            }
             if std::mem::take(&mut self.calls[id].is_in_service) {
                 self.in_service -= 1;
                 self.schedule(id, self.world.distance);
@@ -122,7 +167,7 @@ impl Simulation {
             } else {
                 failures += 1.0;
             }
-            let (adaptive, out) = &mut self.clients[call.client];
+            let Client { adaptive, out, .. } = &mut self.clients[call.client];
             *out -= 1;
             if adaptive.end(call.stamp, verdict, latency, self.now).is_some() {
                 report.lowest_limit = report.lowest_limit.min(self.limit());
@@ -134,34 +179,44 @@ impl Simulation {
         report.goodput = service / (seconds * 1000.0 * self.world.capacity as f64);
         report.slowdown = latencies / (service + successes * self.world.distance);
         report.failure_ratio = failures / (successes + failures);
+        report.successes = successes;
         report
     }
 
+    fn arrive(&mut self) {
+        let Some(Arrivals { per_second, max_queue }) = self.world.arrivals else { return };
+        let client = self.random.usize(..self.clients.len());
+        self.clients[client].waiting += 1;
+        self.fill(client);
+        self.clients[client].waiting = self.clients[client].waiting.min(max_queue);
+        let gap = -(1.0 - self.random.f64()).ln() * 1000.0 / per_second;
+        self.schedule(ARRIVAL, gap);
+    }
+
     fn fill(&mut self, client: usize) {
-        let (adaptive, out) = &self.clients[client];
-        let level = adaptive.limit().min(self.world.callers);
+        let Client { adaptive, out, waiting } = &self.clients[client];
+        let wanted = if self.world.arrivals.is_some() { out + waiting } else { self.world.callers };
+        let level = adaptive.limit().min(wanted);
         for _ in *out..level {
-            let (adaptive, out) = &mut self.clients[client];
-            *out += 1;
-            let stamp = adaptive.begin(level);
-            let call = Call {
-                client,
-                stamp,
-                began_at: self.now,
-                service: 0.0,
-                verdict: Verdict::Success,
-                is_in_service: false,
-            };
-            let id = self.calls.insert(call);
-            let (share, verdict, after) = self.world.mishap;
-            let refusal = self.world.refusal.filter(|_| self.in_service >= self.world.capacity).map(|it| (it, 1.0));
-            if let Some((verdict, after)) = (self.random.f64() < share).then_some((verdict, after)).or(refusal) {
-                self.calls[id].verdict = verdict;
-                self.schedule(id, after);
-            } else {
-                self.queue.push_back(id);
-                self.serve();
-            }
+            self.call(client, level);
+        }
+    }
+
+    fn call(&mut self, client: usize, level: u64) {
+        let Client { adaptive, out, waiting } = &mut self.clients[client];
+        (*out, *waiting) = (*out + 1, waiting.saturating_sub(1));
+        let stamp = adaptive.begin(level);
+        let call =
+            Call { client, stamp, began_at: self.now, service: 0.0, verdict: Verdict::Success, is_in_service: false };
+        let id = self.calls.insert(call);
+        let (share, verdict, after) = self.world.mishap;
+        let refusal = self.world.refusal.filter(|_| self.in_service >= self.world.capacity).map(|it| (it, 1.0));
+        if let Some((verdict, after)) = (self.random.f64() < share).then_some((verdict, after)).or(refusal) {
+            self.calls[id].verdict = verdict;
+            self.schedule(id, after);
+        } else {
+            self.queue.push_back(id);
+            self.serve();
         }
     }
 
@@ -170,9 +225,10 @@ impl Simulation {
             && let Some(id) = self.queue.pop_front()
         {
             let service = (self.world.service)(&mut self.random) * self.world.slowness;
+            let waste = if self.world.thrashes { self.queue.len() as f64 / self.world.capacity as f64 } else { 0.0 };
             (self.calls[id].service, self.calls[id].is_in_service) = (service, true);
             self.in_service += 1;
-            self.schedule(id, service);
+            self.schedule(id, service * (1.0 + waste));
         }
     }
 
