@@ -64,6 +64,16 @@ test('priority comes first, and tasks without a key are one key', async (t) => {
   assert.match(starts.map(([name]) => name).join(''), /^-HH(a-|-a){2}a$/);
 });
 
+test('a flood that began alone gains nothing from tasks shorter than the pool is used to', async (t) => {
+  const { clock, starts, submit } = timedPool(t, { concurrency: 1, perKey: { fair: true } });
+  submit('slow', { key: 'slow' }, () => clock.sleep(5000));
+  await clock.advance(6000);
+  starts.length = 0;
+  for (const key of `${'a'.repeat(50)}b`) submit(key, { key }, () => clock.sleep(1));
+  await clock.advance(100);
+  assert.equal(starts[1], 'b@6001');
+});
+
 test('nothing is left idle, and an idle key saves nothing up', async (t) => {
   const { clock, starts, submit } = timedPool(t, { rate: perSecond(1), perKey: { fair: true } });
   for (const key of `b${'a'.repeat(30)}`) submit(key, { key });

@@ -78,21 +78,28 @@ impl Scheduler {
         if self.runs.get(id).held.pool == 0 {
             return self.charge_out_of_turn(id, rank);
         }
-        let usage = self.estimate(id, rank);
-        self.queue.charge(self.runs.get(id).load.key, rank, usage, is_item);
+        let key = self.runs.get(id).load.key;
+        // A task that is alone pays at its end. Newcomers would start from its estimate, and not get its refund.
+        let hold = if self.queue.is_alone(key, is_item) { 0.0 } else { self.expected_hold(key) };
+        let usage = self.estimate(id, rank, hold);
+        self.queue.charge(key, rank, usage, is_item);
     }
 
     /// For a borrower, or a retry that has rested. Its key's tally says nothing of how far the others have been served.
     pub(super) fn charge_out_of_turn(&mut self, id: RunId, rank: Rank) {
-        let usage = self.estimate(id, rank);
-        self.queue.update_key(self.runs.get(id).load.key, |key| key.account.add(Some(rank), usage));
+        let key = self.runs.get(id).load.key;
+        let usage = self.estimate(id, rank, self.expected_hold(key));
+        self.queue.update_key(key, |key| key.account.add(Some(rank), usage));
     }
 
-    fn estimate(&mut self, id: RunId, rank: Rank) -> f64 {
+    fn expected_hold(&self, key: KeyId) -> Millis {
+        self.queue.key(key).account.mean_hold.or(self.ledger.pace.mean_hold()).unwrap_or(1.0)
+    }
+
+    fn estimate(&mut self, id: RunId, rank: Rank, hold: Millis) -> f64 {
         let Run { load, held, .. } = *self.runs.get(id);
         let of_window = self.scarcity.of_attempt(self.runs.costs.of(id), &self.limits, self.now);
-        let mean = self.queue.key(load.key).account.mean_hold.or(self.ledger.pace.mean_hold());
-        let estimate = mean.unwrap_or(1.0).max(SHORTEST_HOLD);
+        let estimate = hold.max(SHORTEST_HOLD);
         let part = held.pool as f64
             / if self.concurrency() < UNLIMITED { self.concurrency().max(load.weight) as f64 } else { 1.0 };
         put(&mut self.scarcity.charges, id, Charge { rank, estimate: of_window.is_none().then_some(estimate), part });

@@ -153,11 +153,17 @@ impl Keys {
 
     /// A task of this key starts, and uses this much of whatever is scarce.
     pub fn charge(&mut self, id: KeyId, rank: Rank, usage: f64, is_item: bool, newest_first: bool) {
+        let is_last = self.is_last(id, is_item);
         let key = &mut self.keys[id as usize];
-        // A batch feeds a key's next item only after this start, so only a key that is new may have no more.
-        let is_last = key.queued == 0 && !(key.account.has_started && is_item);
         key.account.has_started = true;
         self.fair.iter_mut().for_each(|fair| fair.charge(&mut key.account, rank, usage, is_last, newest_first));
+    }
+
+    /// Whether the task that starts leaves its key with no waiter. A batch feeds a key's next item only after this
+    /// start, so only a key that is new may have no more.
+    pub fn is_last(&self, id: KeyId, is_item: bool) -> bool {
+        let key = self.get(id);
+        key.queued == 0 && !(key.account.has_started && is_item)
     }
 
     #[inline]

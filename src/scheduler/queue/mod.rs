@@ -142,6 +142,11 @@ impl Queue {
         self.renew_offer(key);
     }
 
+    /// Whether the task of this key that starts has nobody behind it.
+    pub fn is_alone(&self, key: KeyId, is_item: bool) -> bool {
+        self.keys.is_last(key, is_item) && !self.keys.offers_any()
+    }
+
     pub fn len(&self) -> u64 {
         self.len
     }
