@@ -118,13 +118,14 @@ for (const [name, start] of Object.entries(forms)) {
 test('an ordered stream yields in input order, and hides no result behind an item that was cleared', async () => {
   for (const [isCleared, expected] of [
     [false, ITEMS],
-    [true, ['a1', 'b1', 'c1']],
+    [true, ['a1', 'a2 CLEARED', 'a3 CLEARED', 'b1', 'b2 CLEARED', 'b3 CLEARED', 'c1']],
   ]) {
     const pool = keyedPool();
     const items = heldMapper();
     const seen = [];
     const consume = async () => {
-      for await (const { item } of pool.stream(ITEMS, items.mapper, { key, ordered: true })) seen.push(item);
+      for await (const { item, reason } of pool.stream(ITEMS, items.mapper, { key, ordered: true }))
+        seen.push(reason ? `${item} ${reason.code}` : item);
     };
     const result = watch(consume());
     await settle();
