@@ -99,10 +99,13 @@ export class Driver implements Sink {
     const quotas = settings.quotas && this.quotaNames().declareForPool(settings.quotas);
     this.channel = new Channel();
     this.journal = new Commands(this.channel);
+    // Named one by one, since spreading them costs as much as the rest of making a pool.
+    const { concurrency, maxQueue, overflow, order, retryBudget, abortGrace, keepsStats } = settings;
+    const [perKey, isFair] = [this.keys?.defaults, settings.perKey?.isFair === true];
     this.journal.open(
-      { ...settings, perKey: this.keys?.defaults, isFair: settings.perKey?.isFair === true },
+      { concurrency, maxQueue, overflow, order, perKey, isFair, retryBudget, abortGrace, keepsStats },
       Math.random(),
-      settings.keepsStats ? now() : 0,
+      keepsStats ? now() : 0,
     );
     // The channel, because what is registered outlives minor collections, along with all that it refers to.
     if (host.onIdle === undefined) unreachablePools.register(this.channel, this.channel.id);
