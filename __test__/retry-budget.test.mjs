@@ -79,3 +79,13 @@ test('the budget holds beside a limit and a rate', async (t) => {
   const { retriesOf } = outage(t, { ratio: 0.25, minPerSecond: 0 }, options);
   assert.equal(await retriesOf(40), 10);
 });
+
+test('a task that has a slot and is never called earns no retries', async (t) => {
+  const { clock, pool, retriesOf } = outage(t, { ratio: 0.25, minPerSecond: 0 });
+  const controller = new AbortController();
+  const aborted = range(40).map(() => watch(pool.run(assert.fail, { signal: controller.signal })));
+  controller.abort();
+  await clock.advance(1);
+  for (const result of aborted) assertRejected(result, controller.signal.reason);
+  assert.equal(await retriesOf(20), 5);
+});

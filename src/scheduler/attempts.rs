@@ -48,6 +48,7 @@ impl Scheduler {
             Some(outcome) => self.ledger.count(kind, outcome.into(), self.now),
             None => self.ledger.uncount(kind, self.now),
         }
+        self.ledger.budget.iter_mut().for_each(|budget| budget.forfeit());
         self.end_sample(id, Verdict::Unrelated);
         self.release(id);
     }

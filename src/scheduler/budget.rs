@@ -23,6 +23,14 @@ impl Tally {
         self.sum += 1;
     }
 
+    fn remove_latest(&mut self) {
+        let Some((_, count)) = self.steps.back_mut() else { return };
+        (*count, self.sum) = (*count - 1, self.sum - 1);
+        if *count == 0 {
+            self.steps.pop_back();
+        }
+    }
+
     fn sum(&mut self, now: Millis) -> f64 {
         while let Some((_, count)) = self.steps.front().filter(|(step, _)| step + WINDOW <= now) {
             self.sum -= count;
@@ -47,6 +55,11 @@ impl Budget {
     pub fn earn(&mut self, now: Millis) {
         self.firsts.sum(now);
         self.firsts.add((now / STEP).floor() * STEP);
+    }
+
+    /// For a task that had a slot and was never called.
+    pub fn forfeit(&mut self) {
+        self.firsts.remove_latest();
     }
 
     pub fn spend(&mut self, now: Millis) -> bool {
