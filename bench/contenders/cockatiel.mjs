@@ -20,14 +20,15 @@ export function withBoundedQueue(concurrency, maxQueue) {
 
 // It has nothing for nested calls or the event loop.
 export function withGuards(concurrency, totalTimeout) {
-  // Every call in flight listens to one signal of cockatiel's own.
-  setMaxListeners(0);
+  // Every call in flight listens to one signal. Left to itself cockatiel uses its own, and Node 20 warns of a leak.
+  const { signal } = new AbortController();
+  setMaxListeners(0, signal);
   const policy = wrap(
     circuitBreaker(handleAll, { halfOpenAfter: 5000, breaker: new ConsecutiveBreaker(5) }),
     timeout(totalTimeout, TimeoutStrategy.Aggressive),
     bulkhead(concurrency, Infinity),
   );
-  return { run: (task) => policy.execute(task), isTimeout: (error) => error instanceof TaskCancelledError };
+  return { run: (task) => policy.execute(task, signal), isTimeout: (error) => error instanceof TaskCancelledError };
 }
 
 export function withSignal(concurrency) {
