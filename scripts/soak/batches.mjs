@@ -142,7 +142,8 @@ function mayOvertake(subject, { take }, options, form) {
   if (typeof options.key !== 'function' || !subject.hasKeys) return false;
   // So are those that have a slot, and await a permit or the end of a cooldown.
   const { fair, rate, quotas, limitsFor } = subject.options.perKey ?? {};
-  if ((subject.shared && (fair || rate || quotas || limitsFor)) || subject.allowances.hasCooldowns) return true;
+  const holdsKeysBack = fair || rate || quotas || limitsFor || subject.circuits?.isPerKey;
+  if ((subject.shared && holdsKeysBack) || subject.allowances.hasCooldowns) return true;
   if (take === takeStream) return options.buffer !== 1;
   return form === 'array' || options.buffer > 1;
 }
@@ -179,7 +180,7 @@ export function submitBatch(round, chosen, name) {
       const line = isOrderedByKey ? item.key : undefined;
       const latestIndex = latestIndexes.get(line) ?? -1;
       if (item !== items[index] || (index <= latestIndex && !mayHaveBeenPassed(submission)))
-        fail('an item started out of order', { index, latestIndex });
+        fail('an item started out of order', { index, latestIndex, name, form, options, pool: subject?.options });
       latestIndexes.set(line, index);
       round.tasks++;
     }

@@ -14,9 +14,10 @@ function checkOverloaded(submission, error) {
   hitTogether('maxEventLoopBusy', subject);
 }
 
-function checkCircuitOpen({ subject, options, submittedIn }, error) {
+function checkCircuitOpen({ subject, options, submittedIn, hasDeadline }, error) {
   const circuits = subject?.circuits;
-  if (!circuits?.refuses) fail('CIRCUIT_OPEN came from no breaker that refuses', error);
+  // One that lets tasks wait still turns away those that would expire before its next probe.
+  if (!circuits || !(circuits.refuses || hasDeadline)) fail('CIRCUIT_OPEN came from no breaker that refuses', error);
   if (!(error.retryAfterMs >= 1)) fail('CIRCUIT_OPEN came without the time to the next probe', error);
   const isByItem = circuits.isPerKey && typeof options?.key === 'function';
   if (isByItem) hit('breaker', 'itemRefused');

@@ -4,7 +4,7 @@
 //! only while some are held back by their keys or await permits, and in the queue they count as one. After each start
 //! a waiter rejoins the back of its priority, pinned: a batch that has begun is never refused or evicted.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 
 use super::Scheduler;
 use super::limits::{Cost, Limit, NO_COST, Need, Slots};
@@ -26,7 +26,9 @@ pub struct Batch {
     pub fed_weight: u64,
     /// The waiters that stand outside the queue: retries, and then by their key's tally if keys share fairly, in order.
     pub parked: BTreeSet<(Rank, u64, Ticket)>,
-    parkings: u64,
+    pub parkings: u64,
+    /// The feeds that it has read past while they await a permit, oldest first. Only these have others of their key behind.
+    pub passed: VecDeque<Ticket>,
     remaining: Remaining,
     /// Each lasts until a `Refilled`.
     holds: u32,
@@ -87,6 +89,7 @@ impl Scheduler {
             fed_weight: 0,
             parked: BTreeSet::new(),
             parkings: 0,
+            passed: VecDeque::new(),
             remaining: if has_started { Remaining::Nothing } else { Remaining::Later },
             holds: 0,
             has_started,
@@ -233,31 +236,6 @@ impl Scheduler {
         self.unpark(batch);
     }
 
-    /// A waiter whose batch is at its own limit stands outside the queue, where it holds nobody back.
-    #[inline]
-    pub(super) fn park_if_full(&mut self, ticket: Ticket) -> bool {
-        let Waiter { load, rank, is_retry, .. } = *self.tickets.waiter(ticket);
-        let batch = self.batch_of(ticket).filter(|batch| !self.tickets.batch(*batch).slots.fits(load.weight));
-        let Some(batch) = batch else { return false };
-        self.dequeue(ticket);
-        let tally = Rank::of(self.queue.tally(load.key, rank));
-        let state = self.tickets.batch(batch);
-        state.parkings += 1;
-        state.parked.insert(if is_retry { (Rank::default(), 0, ticket) } else { (tally, state.parkings, ticket) });
-        true
-    }
-
-    /// One at a time, so that a start costs the same however many there are. If its key holds it, the next follows.
-    #[inline]
-    pub(super) fn unpark(&mut self, batch: Ticket) {
-        let Some(&(.., ticket)) = self.tickets.batch(batch).parked.first() else { return };
-        let weight = self.tickets.waiter(ticket).load.weight;
-        if self.tickets.batch(batch).slots.fits(weight) {
-            self.tickets.batch(batch).parked.pop_first();
-            self.enqueue(ticket);
-        }
-    }
-
     /// Turns one feed away, and leaves it to the caller whether the batch goes on.
     pub(super) fn refuse_item(&mut self, ticket: Ticket, reason: Reason) {
         let waiter = *self.tickets.waiter(ticket);
@@ -326,13 +304,17 @@ impl Scheduler {
     }
 
     fn close_feed(&mut self, ticket: Ticket) {
-        let (weight, batch) = (self.tickets.waiter(ticket).load.weight, self.tickets.feed(ticket).batch);
+        let (weight, Feed { batch, is_passed, .. }) =
+            (self.tickets.waiter(ticket).load.weight, *self.tickets.feed(ticket));
         self.dequeue(ticket);
         let mut feeds = self.tickets.batch(batch).feeds;
         self.tickets.feed_links.remove(&mut feeds, ticket);
         let state = self.tickets.batch(batch);
         state.feeds = feeds;
         state.fed_weight -= weight;
+        if is_passed && let Some(place) = state.passed.iter().position(|other| *other == ticket) {
+            state.passed.remove(place);
+        }
         self.tickets.close(ticket);
     }
 

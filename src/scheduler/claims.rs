@@ -162,6 +162,7 @@ impl Scheduler {
             let claimed = self.claims().weight;
             let batch = self.tickets.batch(feed.batch);
             if batch.has_started && batch.fed_weight <= claimed && batch.slots.fits_beside(batch.fed_weight, 1) {
+                batch.passed.push_back(ticket);
                 self.tickets.feed(ticket).is_passed = true;
                 self.read_on(ticket, true);
             }

@@ -71,7 +71,7 @@ impl Scheduler {
             return false;
         }
         let Some((ticket, waiter)) = self.next_waiter() else { return false };
-        if (waiter.feed.is_some() || waiter.is_retry) && self.park_if_full(ticket) {
+        if (waiter.feed.is_some() || waiter.is_retry) && self.step_aside(ticket) {
             return true;
         }
         if let Some(block) = self.limits.block(self.need_of(ticket, &waiter)) {

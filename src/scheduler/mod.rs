@@ -22,6 +22,7 @@ pub mod limits;
 pub mod message;
 mod nesting;
 mod pace;
+mod parking;
 mod queries;
 pub mod queue;
 mod resting;

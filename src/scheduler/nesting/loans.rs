@@ -24,7 +24,7 @@ impl Scheduler {
             };
             // A free slot is better, since the parent may work beside its child.
             let is_next = self.runs.first_due().is_none() && self.queue.next() == Some(ticket);
-            if self.park_if_full(ticket) || (is_next && self.start_next()) {
+            if self.step_aside(ticket) || (is_next && self.start_next()) {
                 continue;
             }
             if let Some(until) = self.key_holds_borrower_until(ticket) {

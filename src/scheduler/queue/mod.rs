@@ -161,6 +161,11 @@ impl Queue {
         self.places.get(ticket as usize).is_some_and(|place| place.arrival > 0)
     }
 
+    /// Whether the first is in the queue, and joined it before the second.
+    pub fn precedes(&self, first: Ticket, second: Ticket) -> bool {
+        self.contains(first) && self.places[first as usize].arrival < self.places[second as usize].arrival
+    }
+
     /// Joins the back of its priority.
     #[inline]
     pub fn push(&mut self, ticket: Ticket, Entry { rank, load, batch, pinned, watches_key }: Entry) {
