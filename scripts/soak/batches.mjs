@@ -140,10 +140,8 @@ function batchOptions(round, subject, { isPrivate, forms, take }) {
 /** Whether an item may pass an earlier one that its key holds back. That takes more than one item in view. */
 function mayOvertake(subject, { take }, options, form) {
   if (typeof options.key !== 'function' || !subject.hasKeys) return false;
-  // So are those that have a slot, and await a permit or the end of a cooldown.
-  const { fair, rate, quotas, limitsFor } = subject.options.perKey ?? {};
-  const holdsKeysBack = fair || rate || quotas || limitsFor || subject.circuits?.isPerKey;
-  if ((subject.shared && holdsKeysBack) || subject.allowances.hasCooldowns) return true;
+  // So are those that have a slot, and await a permit or the end of a cooldown. Their keys may fill up meanwhile.
+  if (subject.shared || subject.allowances.hasCooldowns) return true;
   if (take === takeStream) return options.buffer !== 1;
   return form === 'array' || options.buffer > 1;
 }
@@ -180,7 +178,15 @@ export function submitBatch(round, chosen, name) {
       const line = isOrderedByKey ? item.key : undefined;
       const latestIndex = latestIndexes.get(line) ?? -1;
       if (item !== items[index] || (index <= latestIndex && !mayHaveBeenPassed(submission)))
-        fail('an item started out of order', { index, latestIndex, name, form, options, pool: subject?.options });
+        fail('an item started out of order', {
+          index,
+          latestIndex,
+          keys: items.map(({ key }) => key),
+          name,
+          form,
+          options,
+          pool: subject?.options,
+        });
       latestIndexes.set(line, index);
       round.tasks++;
     }
