@@ -93,3 +93,22 @@ test('a long stream runs in flat memory', async () => {
   });
   assert.ok(Number.parseInt(stdout, 10) < 2 * MEGABYTE, stdout);
 });
+
+test('a dropped pool is collected, though it remembers a key for a day or its fake timer is thrown away', async () => {
+  const { stdout } = await runInChild(async ({ Pool }) => {
+    async function dropped(options, use) {
+      const pool = new Pool({ concurrency: 1, maxQueue: 1, ...options });
+      await use(pool);
+      await new Promise(setImmediate);
+      return new WeakRef(pool);
+    }
+    const daily = { perKey: { rate: { limit: 5, interval: 86_400_000 } } };
+    const idle = await dropped(daily, (pool) => pool.run(() => {}, { key: 'a' }));
+    globalThis.setTimeout = () => 1;
+    const hung = await dropped({ timeout: 1000 }, (pool) => void pool.run(() => new Promise(() => {}), { weight: 2 }));
+    await new Promise(setImmediate);
+    globalThis.gc();
+    console.log(idle.deref() === undefined, hung.deref() === undefined);
+  });
+  assert.equal(stdout, 'true true');
+});

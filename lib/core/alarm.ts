@@ -31,16 +31,21 @@ interface Timer {
  */
 export class Alarm {
   at = Infinity;
-  /** Only while there is something to ring for, so that a timer that is left over keeps no pool alive. */
-  #owner: Owner | undefined;
+  readonly #owner: WeakRef<Owner>;
+  /** Only while it has work. A timer that is left over, or that only forgets keys, must keep no dropped pool alive. */
+  #busyOwner: Owner | undefined;
   #timer: Timer | undefined;
   #firesAt = Infinity;
   #holdsProcess = true;
 
-  set(at: number, holdsProcess: boolean, owner: Owner): void {
+  constructor(owner: Owner) {
+    this.#owner = new WeakRef(owner);
+  }
+
+  set(at: number, holdsProcess: boolean, busyOwner: Owner | undefined): void {
     const timer = this.#timer;
     this.at = at;
-    this.#owner = at < Infinity ? owner : undefined;
+    this.#busyOwner = at < Infinity ? busyOwner : undefined;
     const serves = timer?.setWith === globalThis.setTimeout && (timer.isReal || at <= this.#firesAt + SLACK);
     if (!serves || at < this.#firesAt) this.#reset();
     if ((holdsProcess &&= at < Infinity) !== this.#holdsProcess) {
@@ -79,8 +84,9 @@ export class Alarm {
         // Fake timers have jumped, and `performance.now` has not.
         skip(Math.max(delay, Date.now() - armedOn));
       }
+      const owner = this.at < Infinity ? (this.#busyOwner ?? this.#owner.deref()) : undefined;
       this.at = Infinity;
-      this.#owner?.onAlarm(Math.max(due, now()));
+      owner?.onAlarm(Math.max(due, now()));
     };
     // In a microtask, so that a fake clock has finished the jump that it is making.
     const fire = (): void => void Promise.resolve().then(check);

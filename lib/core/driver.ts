@@ -27,7 +27,8 @@ import { afterTurn, isTurnOverdue } from './turns.js';
 export const resolved = Promise.resolve();
 
 const unreachablePools = new FinalizationRegistry(freePool);
-const unreachableAlarms = new FinalizationRegistry((alarm: Alarm) => alarm.cancel());
+// Held weakly, since an alarm may hold its pool, and a fake timer that is thrown away never rings.
+const unreachableAlarms = new FinalizationRegistry((alarm: WeakRef<Alarm>) => alarm.deref()?.cancel());
 
 const enum State {
   Asleep,
@@ -333,8 +334,8 @@ export class Driver implements Sink {
 
   #setAlarm(at: number, holdsProcess: boolean): void {
     if (at < Infinity && this.#alarm === undefined)
-      unreachableAlarms.register(this.channel, (this.#alarm = new Alarm()));
-    this.#alarm?.set(at, holdsProcess, this);
+      unreachableAlarms.register(this.channel, new WeakRef((this.#alarm = new Alarm(this))));
+    this.#alarm?.set(at, holdsProcess, holdsProcess || !this.runs.isEmpty || !this.tickets.isEmpty ? this : undefined);
   }
 
   /** The scheduler panicked. Nothing more will be decided, so every task is failed, now and at each later flush. */
