@@ -132,3 +132,16 @@ test('the retry that began a cooldown goes before the waiters when it ends', asy
   await clock.advance(200);
   assert.deepEqual(starts, ['retried@0', 'retried@100', 'waiter@100']);
 });
+
+test("a retry that its key held back goes before a waiter, though the key's timer is late", async (t) => {
+  const { clock, pool, starts, submit } = timedPool(t, { perKey: {} });
+  submit('retry', { key: 'a', retry: { retries: 1, delay: 5, jitter: false } }, failOnce);
+  await settle();
+  pool.cooldown(100, { key: 'a' });
+  submit('waiter', { key: 'a' });
+  await clock.advance(99);
+  clock.block(2);
+  submit('newcomer', { key: 'a' });
+  await clock.advance(10);
+  assert.deepEqual(starts, ['retry@0', 'retry@101', 'waiter@101', 'newcomer@101']);
+});

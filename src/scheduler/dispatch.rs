@@ -28,9 +28,7 @@ impl Scheduler {
 
     fn dispatch_waiting(&mut self) {
         // Before any waiter: they hold their slots already.
-        while let Some(id) = self.runs.first_due()
-            && self.try_retry(id)
-        {}
+        self.start_retries();
         loop {
             self.report_held();
             while self.has_errands() {
@@ -80,6 +78,11 @@ impl Scheduler {
                 self.queue.gather_for(ticket);
             }
             return false;
+        }
+        if self.has_overdue_retry(waiter.load.key) {
+            self.wake_key(waiter.load.key);
+            self.start_retries();
+            return true;
         }
         self.queue.note_start(ticket);
         self.queue.remove(ticket);

@@ -61,8 +61,21 @@ impl Scheduler {
         }
     }
 
+    pub(super) fn start_retries(&mut self) {
+        while let Some(id) = self.runs.first_due()
+            && self.try_retry(id)
+        {}
+    }
+
+    /// Any command may bring the time that opens a key, but the timer of a retry that it held fires only at a poll.
+    #[inline]
+    pub(super) fn has_overdue_retry(&self, key: KeyId) -> bool {
+        let first = self.queue.find_key(key).and_then(|key| self.runs.find(key.due_retries.oldest()?));
+        first.is_some_and(|run| matches!(run.phase, Phase::Pausing { until } if until <= self.now))
+    }
+
     /// For the first retry that is due. False if the pool's limits hold it back.
-    pub(super) fn try_retry(&mut self, id: RunId) -> bool {
+    fn try_retry(&mut self, id: RunId) -> bool {
         let load = self.runs.get(id).load;
         if let Some(until) = self.key_holds_retry_until(id) {
             self.enter(id, Phase::Pausing { until: if until < NEVER { until } else { self.now + SOON } });
