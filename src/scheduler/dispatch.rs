@@ -79,9 +79,7 @@ impl Scheduler {
             }
             return false;
         }
-        if self.has_overdue_retry(waiter.load.key) {
-            self.wake_key(waiter.load.key);
-            self.start_retries();
+        if self.start_overdue_retries(waiter.load.key) {
             return true;
         }
         self.queue.note_start(ticket);

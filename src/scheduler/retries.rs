@@ -68,10 +68,16 @@ impl Scheduler {
     }
 
     /// Any command may bring the time that opens a key, but the timer of a retry that it held fires only at a poll.
+    /// False if the key has no such retry.
     #[inline]
-    pub(super) fn has_overdue_retry(&self, key: KeyId) -> bool {
+    pub(super) fn start_overdue_retries(&mut self, key: KeyId) -> bool {
         let first = self.queue.find_key(key).and_then(|key| self.runs.find(key.due_retries.oldest()?));
-        first.is_some_and(|run| matches!(run.phase, Phase::Pausing { until } if until <= self.now))
+        let is_overdue = first.is_some_and(|run| matches!(run.phase, Phase::Pausing { until } if until <= self.now));
+        if is_overdue {
+            self.wake_key(key);
+            self.start_retries();
+        }
+        is_overdue
     }
 
     /// For the first retry that is due. False if the pool's limits hold it back.

@@ -31,7 +31,10 @@ impl Scheduler {
                 self.families().borrowers.hold(ticket, until);
                 self.queue.note_held(ticket);
             } else if self.limits.block(self.need_of_borrower(ticket)).is_none() {
-                self.lend(lender, ticket);
+                let key = self.tickets.waiter(ticket).load.key;
+                if !self.start_overdue_retries(key) {
+                    self.lend(lender, ticket);
+                }
             } else if !self.put_probe_first() {
                 return;
             }

@@ -343,12 +343,10 @@ impl Model {
     fn start_next(&mut self) -> bool {
         let Some(entry) = self.next().filter(|_| self.may_start(1, NO_COST)) else { return false };
         let may_start = self.may_start(entry.terms.weight, &entry.cost);
-        let held = self.runs.iter().filter(|run| run.entry.key == entry.key && run.held_since.is_some());
-        let is_overdue = |run: &Run| matches!(run.phase, Phase::Pausing { until, .. } if until <= self.now);
-        if may_start && held.min_by_key(|run| run.held_since).is_some_and(is_overdue) {
-            self.wake_retries(entry.key);
-            self.start_retries();
-        } else if may_start {
+        if may_start && self.start_overdue_retries(entry.key) {
+            return true;
+        }
+        if may_start {
             self.start(entry);
         } else {
             self.gathering = Some(entry.ticket).filter(|_| self.settings.order == Order::AdaptiveLifo);

@@ -33,7 +33,9 @@ impl Model {
             let is_of_probe =
                 |family: &Family| self.loan_in(*family).is_some_and(|(_, it)| self.joins_probe(it.child_of, NO_KEY));
             if self.may_borrow_locally(&child) && self.has_permit(0) {
-                self.lend(lender, child);
+                if !self.start_overdue_retries(child.key) {
+                    self.lend(lender, child);
+                }
             } else if let Some(place @ 1..) = self.lending.iter().position(is_of_probe) {
                 self.lending[..=place].rotate_right(1);
             } else {

@@ -154,6 +154,18 @@ impl Model {
         );
     }
 
+    pub(super) fn start_overdue_retries(&mut self, key: KeyId) -> bool {
+        let held = self.runs.iter().filter(|run| run.entry.key == key && run.held_since.is_some());
+        let first = held.min_by_key(|run| run.held_since);
+        let is_overdue =
+            first.is_some_and(|run| matches!(run.phase, Phase::Pausing { until, .. } if until <= self.now));
+        if is_overdue {
+            self.wake_retries(key);
+            self.start_retries();
+        }
+        is_overdue
+    }
+
     pub(super) fn wake_retries(&mut self, key: KeyId) {
         self.runs.sort_by_key(|run| run.held_since);
         for index in 0..self.runs.len() {
