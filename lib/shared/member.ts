@@ -1,17 +1,14 @@
 import { EventEmitter } from 'node:events';
-import * as timers from 'node:timers';
 import type { Membership, Message } from '../binding.js';
 import { connection } from '../core/channel.js';
 import type { Driver } from '../core/driver.js';
 import type { SharedHandle } from '../core/ports.js';
+import { KeepAlive } from '../core/keep-alive.js';
 import { neutralScope } from '../core/scope.js';
 import { checkOptions, wrongType } from '../options/check.js';
 import { checkConcurrency, checkRate } from '../options/limits.js';
 import { emitSafely, warn } from '../warnings.js';
 import type { RedisLimitEvents, SharedLimit } from './types.js';
-
-// Taken at load: this timer never fires, so fake timers have no business with it.
-const { setInterval, clearInterval } = timers;
 
 const UPDATE_OPTIONS = new Set(['concurrency', 'rate']);
 
@@ -34,7 +31,7 @@ export class Member extends EventEmitter<RedisLimitEvents> implements SharedLimi
   readonly #waitingPools = new Set<Driver>();
   readonly #membership: Membership;
   readonly #requests = new Map<number, (reply: Message) => void>();
-  readonly #keepAlive: NodeJS.Timeout;
+  readonly #keepAlive = new KeepAlive();
   #requestsMade = 0;
   #closing: Promise<void> | undefined;
 
@@ -42,7 +39,6 @@ export class Member extends EventEmitter<RedisLimitEvents> implements SharedLimi
     super();
     this.name = name;
     this.#membership = neutralScope.runInAsyncScope(() => join(() => this.#onWake()));
-    this.#keepAlive = neutralScope.runInAsyncScope(() => setInterval(() => {}, 2 ** 30).unref());
     if (open.size === 0) process.on('exit', departAll);
     open.add(this.#membership);
   }
@@ -94,7 +90,7 @@ export class Member extends EventEmitter<RedisLimitEvents> implements SharedLimi
     this.#membership.dispose();
     open.delete(this.#membership);
     if (open.size === 0) process.off('exit', departAll);
-    clearInterval(this.#keepAlive);
+    this.#keepAlive.close();
   }
 
   #checkOpen(): void {
@@ -138,7 +134,6 @@ export class Member extends EventEmitter<RedisLimitEvents> implements SharedLimi
   }
 
   #holdProcess(): void {
-    if (this.#waitingPools.size + this.#requests.size > 0) this.#keepAlive.ref();
-    else this.#keepAlive.unref();
+    this.#keepAlive.hold(this.#waitingPools.size + this.#requests.size > 0);
   }
 }
