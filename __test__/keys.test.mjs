@@ -255,6 +255,8 @@ test('a million keys leave no memory behind, however their tasks end', async () 
         await pool.map(items, () => {}, { key: nextKey });
       }
       globalThis.gc();
+      // Node 24 keeps the pages that it has freed, unless it is asked in this way.
+      globalThis.gc({ type: 'major', execution: 'sync', flavor: 'last-resort' });
       return process.memoryUsage();
     }
     // Resident memory swings with the garbage that V8 has yet to hand back. A leak would raise its floor.
