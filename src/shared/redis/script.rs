@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use redis::aio::MultiplexedConnection;
+use redis::aio::ConnectionLike;
 use redis::{ErrorKind, RedisResult, Script};
 
 use crate::scheduler::limits::Rate;
@@ -74,6 +74,13 @@ pub struct Report {
     pub wants: VecDeque<u64>,
 }
 
+impl Report {
+    /// The session ends with the answer to it.
+    pub fn is_last(&self) -> bool {
+        self.totals.members == 0
+    }
+}
+
 pub struct Answer {
     pub news: News,
     pub limits: Limits,
@@ -85,7 +92,13 @@ pub struct Answer {
     pub totals: Totals,
 }
 
-pub async fn sync(connection: &mut MultiplexedConnection, address: &Address, report: &Report) -> RedisResult<Answer> {
+/// `is_sharded` says that members listen with SSUBSCRIBE, as they do in a cluster.
+pub async fn sync(
+    connection: &mut impl ConnectionLike,
+    address: &Address,
+    report: &Report,
+    is_sharded: bool,
+) -> RedisResult<Answer> {
     let mut call = SYNC.prepare_invoke();
     for key in ["state", "members", "leases", "turns", "starts"] {
         call.key(address.prefix.clone() + key);
@@ -113,7 +126,8 @@ pub async fn sync(connection: &mut MultiplexedConnection, address: &Address, rep
             report.wants_totals.into(),
             report.changed_at,
         ]))
-        .arg(words(report.wants.iter().copied()));
+        .arg(words(report.wants.iter().copied()))
+        .arg(u8::from(is_sharded));
 
     let (news, limits, declaration, rest): (String, String, String, String) = call.invoke_async(connection).await?;
     let limits = parse_limits(&limits)?;

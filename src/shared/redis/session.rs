@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 use futures::FutureExt;
 use futures::future::select;
 use redis::{AsyncConnectionConfig, Client, Msg, PushInfo, RedisResult};
-use tokio::time::{sleep_until, timeout_at};
+use tokio::time::timeout_at;
 
 use super::remote::{Reach, Remote};
-use super::script::{self, Address, News};
+use super::script::{self, Address};
 use crate::shared::{Shared, lock};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(25);
@@ -71,9 +71,9 @@ impl Session {
         connection.subscribe(self.address.channel()).await?;
         loop {
             let report = lock(&self.hub).begin_call(Instant::now());
-            let answer = script::sync(&mut connection, &self.address, &report).await?;
+            let answer = script::sync(&mut connection, &self.address, &report, false).await?;
             lock(&self.hub).end_call(answer, Instant::now());
-            if report.totals.members == 0 {
+            if report.is_last() {
                 return Ok(());
             }
             while let Some(due) = self.next_call() {
@@ -91,13 +91,14 @@ impl Session {
     /// Apart from the connection, which may be stuck for longer than the lease has left.
     async fn watch_lease(&self) {
         loop {
-            let next = {
+            let (next, bell) = {
                 let mut hub = lock(&self.hub);
-                let now = Instant::now();
-                hub.check_lease(now);
-                hub.backend.lease_ends.unwrap_or(now + hub.backend.timing.renewal())
+                (hub.tick(Instant::now()), Arc::clone(&hub.backend.tick_bell))
             };
-            sleep_until(next.into()).await;
+            match next {
+                Some(at) => drop(timeout_at(at.into(), bell.notified()).await),
+                None => bell.notified().await,
+            }
         }
     }
 
@@ -113,8 +114,8 @@ impl Session {
 
 fn on_push(hub: &Shared<Remote>, push: PushInfo) {
     let text = Msg::from_push_info(push).and_then(|message| message.get_payload::<String>().ok());
-    match text.and_then(|text| News::parse(&text).ok()) {
-        Some(news) => lock(hub).hear(news, Instant::now()),
+    match text {
+        Some(text) => lock(hub).hear_text(&text, Instant::now()),
         // Such as a disconnection. A call will find out.
         None => lock(hub).backend.next_call.bring_to(Instant::now()),
     }

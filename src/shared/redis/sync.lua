@@ -178,7 +178,8 @@ end
 -- Grants, one at a time, round robin. A want that does not fit holds back the rest, so that it is never starved.
 
 local function is_listening(id)
-  return id == me or granted[id] or redis.call('PUBSUB', 'NUMSUB', channels .. id)[2] > 0
+  return id == me or granted[id] or redis.call('PUBSUB', 'NUMSUB', channels .. id)[2] > 0 or
+    (ARGV[9] == '1' and redis.call('PUBSUB', 'SHARDNUMSUB', channels .. id)[2] > 0)
 end
 
 local first, opens_at
@@ -222,7 +223,8 @@ if opens_at then granted[first] = loaded[first] end
 for id, member in pairs(granted) do
   if id ~= me then
     local delay = id == first and opens_at and opens_at - now or -1
-    redis.call('PUBLISH', channels .. id, text({ member.granted_weight, member.granted_starts, delay }))
+    local is_sharded = ARGV[9] == '1' and redis.call('PUBSUB', 'NUMSUB', channels .. id)[2] == 0
+    redis.call(is_sharded and 'SPUBLISH' or 'PUBLISH', channels .. id, text({ member.granted_weight, member.granted_starts, delay }))
   end
 end
 

@@ -67,7 +67,9 @@ impl Hub<Remote> {
             // The fallback may have started more since this report was made.
             remote.next_call.bring_to(now);
         }
-        remote.lease_ends = Some(call.sent_at + remote.timing.lease);
+        if remote.lease_ends.replace(call.sent_at + remote.timing.lease).is_none() {
+            remote.tick_bell.notify_one();
+        }
         remote.settings.adopt(&answer, call.declaration);
         remote.counter.set_limits(Limits { concurrency: remote.fallback(), ..answer.limits });
         remote.share.set(answer.share, call.sent_at);
@@ -76,6 +78,20 @@ impl Hub<Remote> {
         self.hear(answer.news, now);
         for (member, id, _) in call.carried.requests {
             self.accounts.members.notify(member, Notice::Reply(id, Ok(answer.totals)));
+        }
+    }
+
+    /// Does what time alone brings. Returns when to call it again, unless `tick_bell` rings first.
+    pub(in crate::shared::redis) fn tick(&mut self, now: Instant) -> Option<Instant> {
+        self.check_lease(now);
+        self.backend.lease_ends
+    }
+
+    /// A message on this member's channel.
+    pub(in crate::shared::redis) fn hear_text(&mut self, text: &str, now: Instant) {
+        match News::parse(text) {
+            Ok(news) => self.hear(news, now),
+            Err(_) => self.backend.next_call.bring_to(now),
         }
     }
 

@@ -40,7 +40,9 @@ pub struct Remote {
     pub timing: Timing,
     pub reach: Reach,
     pub next_call: NextCall,
-    pub lease_ends: Option<Instant>,
+    /// Rings when `tick` has something to do sooner than it said.
+    pub tick_bell: std::sync::Arc<tokio::sync::Notify>,
+    lease_ends: Option<Instant>,
     /// Set when the last member has gone. A later one starts afresh.
     pub retired: bool,
     pub departure: Option<Departure>,
@@ -61,6 +63,7 @@ impl Remote {
             timing,
             reach: Reach::Connecting,
             next_call: NextCall::at(now),
+            tick_bell: Default::default(),
             lease_ends: None,
             retired: false,
             departure: None,
