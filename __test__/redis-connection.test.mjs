@@ -1,12 +1,10 @@
 import assert from 'node:assert/strict';
-import { mkdtemp, rm } from 'node:fs/promises';
-import { tmpdir } from 'node:os';
-import { join } from 'node:path';
 import { describe, test } from 'node:test';
 import { inspect } from 'node:util';
 import { redisLimit } from 'spillway';
 import { makeCertificate } from './support/certificate.mjs';
 import { runInChild } from './support/child.mjs';
+import { assertWorks, scratchFolder } from './support/connecting.mjs';
 import { called, redisSuite, startFleet } from './support/fleet.mjs';
 import { until } from './support/http.mjs';
 import { AWKWARD_NAMES } from './support/exported.mjs';
@@ -19,19 +17,6 @@ const PASSWORD = 'p@ss/telltale:%1';
 const assertNoPassword = (value) => assert.doesNotMatch(inspect(value, { showHidden: true, depth: 9 }), /telltale/);
 const urlWith = ({ port }, user, password = PASSWORD) =>
   `redis://${user}:${encodeURIComponent(password)}@127.0.0.1:${port}`;
-
-async function scratchFolder(t) {
-  const folder = await mkdtemp(join(tmpdir(), 'spillway-'));
-  t.after(() => rm(folder, { recursive: true }));
-  return folder;
-}
-
-async function assertWorks({ pool, errors }) {
-  const task = hold(pool);
-  await until(() => task.calls > 0 || errors.length > 0);
-  assert.deepEqual(errors, []);
-  task.finish();
-}
 
 /** Reported as an outage with this cause, in the event and by `stats` and `update`. */
 async function assertRefused({ limit, errors, becomes }, cause) {
@@ -210,7 +195,9 @@ describe('bad input', redisSuite, () => {
         { url: `${url}999999` },
         { url: `${url}/first` },
         { url: new URL(url) },
-        { url: [url] },
+        { url: [[url]] },
+        { url: [url, secure] },
+        { url: `${url}?db=first` },
         { url, ca: brokenPem },
         { url: secure, ca: brokenPem },
       ].map((options) => () => fleet.join(options)),

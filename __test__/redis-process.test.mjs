@@ -30,7 +30,7 @@ describe('a process', redisSuite, () => {
     }, fleet.optionsWith());
     assert.deepEqual(JSON.parse(stdout), [
       { threads: 0, sockets: 0 },
-      { threads: 1, sockets: 2 },
+      { threads: 1, sockets: 1 },
     ]);
   });
 

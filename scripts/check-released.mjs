@@ -19,14 +19,24 @@ const LEFT_OUT = [
     test: "a batch's items start in source order, and none is refused for its key",
     reason: 'It asserts a wrong result: that an item held back by its key delays the other keys.',
   },
+  {
+    file: 'redis-process.test.mjs',
+    test: 'has no thread or socket for Redis before the first redisLimit',
+    reason: 'It asserts a wrong result: that two limits on one server take two connections.',
+  },
+  {
+    file: 'redis-connection.test.mjs',
+    test: 'never has the password quoted back',
+    reason: 'It asserts a result since corrected: that an array of URLs is refused.',
+  },
 ];
 
 function leaveOut(folder, { file, test }) {
   const path = join(folder, '__test__', file);
   if (test === undefined) return rmSync(path);
   const source = readFileSync(path, 'utf8');
-  const call = `test(${JSON.stringify(test)}`;
-  if (!source.includes(call)) throw new Error(`${file} has no ${call}`);
+  const call = [`test("${test}"`, `test('${test}'`].find((start) => source.includes(start));
+  if (!call) throw new Error(`${file} has no test "${test}"`);
   writeFileSync(path, source.replace(call, call.replace('test', 'test.skip')));
 }
 

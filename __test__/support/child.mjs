@@ -11,12 +11,15 @@ const V8_FLAGS = ['--expose-gc', '--max-semi-space-size=8'];
  * Rejects unless the process exits by itself with code 0. `main` is sent as text: it sees no outer variables,
  * only `args`, which travel as JSON.
  */
-export async function runInChild(main, ...args) {
+export const runInChild = (main, ...args) => runInChildWith({}, main, ...args);
+
+/** The same, with these environment `variables` added. */
+export async function runInChildWith(variables, main, ...args) {
   const script = `import * as spillway from 'spillway'; await (${main})(spillway, ...${JSON.stringify(args)});`;
   const { stdout, stderr } = await promisify(execFile)(
     process.execPath,
     [...V8_FLAGS, '--input-type=module', '--eval', script],
-    { cwd: new URL('../..', import.meta.url), timeout: GIVE_UP_AFTER },
+    { cwd: new URL('../..', import.meta.url), env: { ...process.env, ...variables }, timeout: GIVE_UP_AFTER },
   );
   return { stdout: stdout.trim(), stderr };
 }

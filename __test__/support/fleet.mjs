@@ -27,14 +27,17 @@ function asker(member, send) {
 }
 
 /** `defaults` are the options of every member. All is stopped when the test `t` ends, the server last. */
-export async function startFleet(t, defaults, serverSettings) {
-  const redis = await startRedis(serverSettings);
+export const startFleet = async (t, defaults, serverSettings) => fleetOn(t, await startRedis(serverSettings), defaults);
+
+/** The same on servers that are running, such as a cluster. */
+export function fleetOn(t, redis, defaults) {
   const stops = [redis.stop];
   t.after(async () => {
     for (const stop of stops.reverse()) await stop();
   });
   const optionsWith = (options) => ({
     url: redis.url,
+    ...(redis.sentinel && { sentinel: redis.sentinel }),
     concurrency: 1,
     fallbackConcurrency: 0,
     ...defaults,

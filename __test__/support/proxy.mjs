@@ -9,6 +9,7 @@ const NOTIFICATION = />3\r\n\$7\r\nmessage\r\n(\$\d+\r\n.*\r\n){2}/g;
 /** Forwards to `targetPort` on loopback. */
 export async function startProxy(targetPort) {
   const sockets = new Set();
+  const links = new Set();
   let mode = 'forward';
   let latency = 0;
   let connections = 0;
@@ -50,6 +51,8 @@ export async function startProxy(targetPort) {
     if (mode === 'drop') return client.destroy();
     const target = net.connect({ host: '127.0.0.1', port: targetPort, noDelay: true });
     const link = { silent: false };
+    links.add(link);
+    client.on('close', () => links.delete(link));
     relay(client, target, link, 'requests');
     relay(target, client, link, 'replies');
   });
@@ -77,6 +80,10 @@ export async function startProxy(targetPort) {
     /** Discards traffic in silence. A connection that has lost bytes stays silent for good, as behind a dead router. */
     swallow() {
       mode = 'swallow';
+    },
+    /** The same, but new connections work, as when a firewall has forgotten the old ones. */
+    silenceOpenConnections() {
+      for (const link of links) link.silent = true;
     },
     /** Keeps back 'requests' or 'replies' until `restore`. */
     hold(direction) {

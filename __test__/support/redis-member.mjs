@@ -7,7 +7,8 @@ import { makePool, range } from './pools.mjs';
 import { gate } from './turns.mjs';
 
 const [name, options] = JSON.parse(process.argv[2]);
-const shared = redisLimit(name, options).on('unavailable', () => {});
+const outages = [];
+const shared = redisLimit(name, options).on('unavailable', ({ message }) => outages.push(message));
 const pool = makePool({ concurrency: 100, shared });
 const now = () => Number(process.hrtime.bigint()) / 1e6;
 const finish = gate();
@@ -45,6 +46,8 @@ const actions = {
         ),
       ),
     ),
+  /** Answers, after a call to Redis, with the causes of all outages so far. */
+  outages: () => Promise.allSettled([shared.stats()]).then(() => outages),
   /** Stops the event loop until a byte comes on standard input. */
   block: () => readSync(0, Buffer.alloc(1)),
   exit: () => process.exit(),

@@ -32,44 +32,48 @@ export async function freePort() {
   return port;
 }
 
-/** Resolves, once the server accepts connections, with a function that kills it. */
-async function launch(settings) {
+const killers = new Set();
+process.on('exit', () => killers.forEach((kill) => kill()));
+
+/** Resolves, once the server accepts connections, with its `pid` and a function that kills it. */
+async function launch(settings, sentinelFile) {
   const program = findRedisServer();
   if (!program) throw new Error(NO_REDIS);
   const args = Object.entries(settings).flatMap(([name, value]) => [`--${name}`, ...[value].flat().map(String)]);
-  const server = spawn(program, args, { stdio: ['ignore', 'pipe', 'inherit'] });
+  const server = spawn(program, sentinelFile ? [sentinelFile, '--sentinel', ...args] : args, {
+    stdio: ['ignore', 'pipe', 'inherit'],
+  });
   const kill = () => server.kill('SIGKILL');
-  process.on('exit', kill);
-  const closed = new Promise((resolve) => server.on('close', resolve)).then(() => process.off('exit', kill));
+  killers.add(kill);
+  const closed = new Promise((resolve) => server.on('close', resolve)).then(() => killers.delete(kill));
   await new Promise((resolve, reject) => {
     let log = '';
     server.on('error', reject).stdout.on('data', (chunk) => {
       log += chunk;
-      if (log.includes('Ready to accept connections')) resolve();
+      if (log.includes(sentinelFile ? '+monitor' : 'Ready to accept connections')) resolve();
     });
     closed.then(() => reject(new Error(`${program} did not start:\n${log}`)));
   });
-  return async () => {
-    kill();
-    await closed;
-  };
+  return { pid: server.pid, kill: () => (kill(), closed) };
 }
 
 /**
  * Starts a server that stores nothing on disk, so `restart` loses every key. `restart` also works after `stop`.
- * `tls: { certFile, keyFile }` adds a `tlsPort`. Other options are settings of redis.conf.
+ * `tls: { certFile, keyFile }` adds a `tlsPort`. With a `sentinelFile` it is a Sentinel.
+ * Other options are settings of redis.conf.
  */
-export async function startRedis({ tls, ...extra } = {}) {
+export async function startRedis({ tls, sentinelFile, ...extra } = {}) {
   let settings;
-  let kill;
-  for (let attempt = 1; !kill; attempt++) {
-    settings = { bind: '127.0.0.1', port: await freePort(), save: '', ...extra };
+  let server;
+  for (let attempt = 1; !server; attempt++) {
+    settings = { bind: '127.0.0.1', port: await freePort(), ...(!sentinelFile && { save: '' }), ...extra };
+    if (extra['cluster-enabled']) settings['cluster-port'] ??= await freePort();
     if (tls) {
       settings['tls-port'] = await freePort();
-      Object.assign(settings, { 'tls-cert-file': tls.certFile, 'tls-key-file': tls.keyFile, 'tls-auth-clients': 'no' });
+      settings = { 'tls-cert-file': tls.certFile, 'tls-key-file': tls.keyFile, 'tls-auth-clients': 'no', ...settings };
     }
     try {
-      kill = await launch(settings);
+      server = await launch(settings, sentinelFile);
     } catch (error) {
       // Another process may take the port between our look and the server's.
       if (attempt === 5 || !error.message.includes('already in use')) throw error;
@@ -81,16 +85,18 @@ export async function startRedis({ tls, ...extra } = {}) {
   async function stop() {
     client?.disconnect();
     client = undefined;
-    await kill();
+    await server.kill();
   }
   return {
     url: `redis://127.0.0.1:${port}`,
     port,
     tlsPort: settings['tls-port'],
+    busPort: settings['cluster-port'],
     stop,
+    signal: (name) => process.kill(server.pid, name),
     async restart() {
       await stop();
-      kill = await launch(settings);
+      server = await launch(settings, sentinelFile);
     },
     command(...args) {
       client ??= new Redis({ host: '127.0.0.1', port, password: settings.requirepass });

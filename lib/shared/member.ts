@@ -1,5 +1,5 @@
 import { EventEmitter } from 'node:events';
-import type { Membership, Message } from '../binding.js';
+import { Membership, type Message } from '../binding.js';
 import { connection } from '../core/channel.js';
 import type { Driver } from '../core/driver.js';
 import type { SharedHandle } from '../core/ports.js';
@@ -16,7 +16,10 @@ type Stats = Awaited<ReturnType<SharedLimit['stats']>>;
 
 /** `process.exit()` runs no native cleanup, and permits that are not given back stay taken for a whole lease. */
 const open = new Set<Membership>();
-const departAll = (): void => open.forEach((membership) => membership.depart());
+function departAll(): void {
+  for (const membership of open) membership.dispose();
+  Membership.awaitDepartures();
+}
 
 export function checkShared(shared: SharedLimit | undefined): Member | undefined {
   if (shared === undefined || shared instanceof Member) return shared;

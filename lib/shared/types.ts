@@ -22,10 +22,17 @@ export interface SharedLimit {
 }
 
 export interface RedisLimitOptions extends SharedLimitOptions {
-  /** `redis://` or `rediss://`, with user, password and database. No default. */
-  url: string;
-  /** PEM certificates to trust for `rediss://`. Default: the system's. */
+  /**
+   * `redis://` or `valkey://`, or `rediss://` or `valkeys://` for TLS, with user, password and database. Several are
+   * tried in turn. A cluster needs no option: name any of its nodes. No default.
+   */
+  url: string | readonly string[];
+  /** The hosts in `url` are Sentinels. The credentials in `url` are the primary's, and these are the Sentinels'. */
+  sentinel?: { name: string; username?: string | undefined; password?: string | undefined } | undefined;
+  /** PEM certificates to trust for TLS. Default: those that Node trusts, and the system's. */
   ca?: string | undefined;
+  /** As in node:tls. `cert` and `key` are PEM text. `rejectUnauthorized` defaults to true. */
+  tls?: { cert?: string | undefined; key?: string | undefined; rejectUnauthorized?: boolean | undefined } | undefined;
   /** A dead member's permits come back within this time. From 100; default 10 000. */
   lease?: number | undefined;
   /**

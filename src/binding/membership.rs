@@ -1,7 +1,5 @@
 //! A thread's membership of a shared limit.
 
-use std::cell::RefCell;
-use std::rc::Rc;
 use std::time::Duration;
 
 use napi::bindgen_prelude::Function;
@@ -9,6 +7,8 @@ use napi::threadsafe_function::ThreadsafeFunctionCallMode;
 use napi::{Env, Error, Result};
 use napi_derive::napi;
 
+use super::seat::Seat;
+use super::servers::Servers;
 use crate::scheduler::limits::Rate;
 use crate::shared::{Limits, Link, Member, Notice, PoolId, Request, Waker, process, redis};
 
@@ -36,8 +36,7 @@ impl From<Declaration> for Limits {
 
 #[napi(object, object_to_js = false)]
 pub struct RedisOptions {
-    pub url: String,
-    pub ca: Option<String>,
+    pub servers: Servers,
     pub lease: u32,
     pub fallback: f64,
     /// Tells this process from every other.
@@ -79,19 +78,9 @@ impl From<Notice> for Message {
     }
 }
 
-type MemberCell = Rc<RefCell<Option<Member>>>;
-
-fn depart(member: &MemberCell) {
-    if let Some(member) = member.take() {
-        drop(member);
-        redis::await_departures();
-    }
-}
-
 #[napi]
 pub struct Membership {
-    /// Empty once it has left, or its thread is ending.
-    member: MemberCell,
+    seat: Seat,
 }
 
 #[napi]
@@ -110,9 +99,9 @@ impl Membership {
         options: RedisOptions,
         wake: Function<(), ()>,
     ) -> Result<Self> {
-        let RedisOptions { url, ca, lease, fallback, unique } = options;
+        let RedisOptions { servers, lease, fallback, unique } = options;
         let (lease, fallback) = (Duration::from_millis(lease.into()), to_count(fallback));
-        let options = redis::Options { name, url, ca, lease, fallback };
+        let options = redis::Options { name, servers: servers.into(), lease, fallback };
         Self::new(env, wake, |waker| {
             redis::join(options, declaration.into(), unique, waker)
                 .map_err(|error| Error::from_reason(error.to_string()))
@@ -150,13 +139,13 @@ impl Membership {
     /// Lets go of `wake`, and of all that is still held.
     #[napi(catch_unwind)]
     pub fn dispose(&self) {
-        self.member.take();
+        self.seat.vacate();
     }
 
-    /// `dispose`, for a process that is exiting: it blocks for a moment, until Redis has heard.
+    /// For a process that is exiting: it blocks for a moment, until Redis has heard of every `dispose`.
     #[napi(catch_unwind)]
-    pub fn depart(&self) {
-        depart(&self.member);
+    pub fn await_departures() {
+        redis::await_departures();
     }
 }
 
@@ -167,11 +156,7 @@ impl Membership {
         let waker = Box::new(move || {
             wake.call((), ThreadsafeFunctionCallMode::NonBlocking);
         });
-        let member = Rc::new(RefCell::new(Some(join(waker)?)));
-        // A terminated worker runs no more JavaScript. Hooks run last first, so this one takes the waker away, under
-        // the hub's lock, before Node's own frees the function that it calls.
-        env.add_env_cleanup_hook(Rc::clone(&member), |member| depart(&member))?;
-        Ok(Self { member })
+        Ok(Self { seat: Seat::new(env, join(waker)?)? })
     }
 
     pub fn link(&self, pool: PoolId) -> Result<Link> {
@@ -179,6 +164,6 @@ impl Membership {
     }
 
     fn with_member<T>(&self, action: impl FnOnce(&Member) -> T) -> Result<T> {
-        self.member.borrow().as_ref().map(action).ok_or_else(|| Error::from_reason("the shared limit is closed"))
+        self.seat.member().as_ref().map(action).ok_or_else(|| Error::from_reason("the shared limit is closed"))
     }
 }

@@ -6,6 +6,8 @@ mod engine;
 mod exchanger;
 mod membership;
 mod reports;
+mod seat;
+mod servers;
 #[cfg(test)]
 mod tests;
 

@@ -3,33 +3,33 @@
 mod remote;
 mod script;
 mod session;
+mod transport;
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Condvar, Mutex, Weak};
 use std::time::{Duration, Instant};
 
-use redis::io::tcp::TcpSettings;
-use redis::{Client, IntoConnectionInfo, ProtocolVersion, RedisResult, TlsCertificates};
 use remote::{Reach, Remote};
 use script::Address;
 use session::Session;
 use tokio::runtime::{Builder, Handle};
+use transport::Servers;
+pub use transport::{Login, Node, SentinelOptions, ServerOptions, TlsOptions};
 
 use super::{Hub, Limits, Member, Notice, Waker, lock};
 
-/// Members with equal options share one hub, whatever their thread: one connection, and one fallback for the process.
-#[derive(Clone, PartialEq)]
+/// Members with equal options share one hub, whatever their thread: one fallback for the process.
 pub struct Options {
     pub name: String,
-    pub url: String,
-    pub ca: Option<String>,
+    pub servers: ServerOptions,
     pub lease: Duration,
     pub fallback: u64,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum JoinError {
-    #[error("Expected `url` and `ca` to describe a Redis connection, got: {0}")]
-    Options(#[from] redis::RedisError),
+    #[error(transparent)]
+    Tls(#[from] transport::BadTlsOption),
     #[error("Could not start the thread for Redis: {0}")]
     Thread(#[from] std::io::Error),
 }
@@ -56,20 +56,22 @@ impl Timing {
     }
 }
 
-type Known = (Options, Weak<Mutex<Hub<Remote>>>);
+/// `Options`, with the id of the servers in place of their description, which may hold every root certificate.
+type HubKey = (String, u64, Duration, u64);
 
-static HUBS: Mutex<Vec<Known>> = Mutex::new(Vec::new());
+static HUBS: Mutex<BTreeMap<HubKey, Weak<Mutex<Hub<Remote>>>>> = Mutex::new(BTreeMap::new());
 static RUNTIME: Mutex<Option<Handle>> = Mutex::new(None);
 
 /// `unique` tells this process from every other in the fleet.
 pub fn join(options: Options, limits: Limits, unique: String, waker: Waker) -> Result<Member, JoinError> {
+    let runtime = runtime()?;
+    let servers = Servers::shared(options.servers, &runtime)?;
+    let key = (options.name.clone(), servers.id, options.lease, options.fallback);
     let mut hubs = lock(&HUBS);
-    hubs.retain(|(_, hub)| hub.strong_count() > 0);
-    for shared in hubs.iter().filter(|(known, _)| *known == options).filter_map(|(_, hub)| hub.upgrade()) {
-        let mut hub = lock(&shared);
-        if hub.backend.retired {
-            continue;
-        }
+    if let Some(shared) = hubs.get(&key).and_then(Weak::upgrade)
+        && let mut hub = lock(&shared)
+        && !hub.backend.retired
+    {
         let id = hub.admit(waker);
         if let Reach::Down(cause) = &hub.backend.reach {
             let notice = Notice::Unavailable(cause.clone());
@@ -79,26 +81,21 @@ pub fn join(options: Options, limits: Limits, unique: String, waker: Waker) -> R
         return Ok(Member { id, hub: shared.clone() });
     }
 
-    let (client, runtime) = (client(&options)?, runtime()?);
     let remote = Remote::new(limits, options.fallback, Timing { lease: options.lease }, Instant::now());
     let hub = Arc::new(Mutex::new(Hub::new(remote)));
     let id = lock(&hub).admit(waker);
-    runtime.spawn(Session { hub: Arc::clone(&hub), client, address: Address::new(&options.name, unique) }.run());
-    hubs.push((options, Arc::downgrade(&hub)));
-    Ok(Member { id, hub })
-}
-
-fn client(options: &Options) -> RedisResult<Client> {
-    let info = options.url.as_str().into_connection_info()?;
-    // RESP3 carries notifications and calls on one connection.
-    let settings = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
-    let info = info.set_redis_settings(settings).set_tcp_settings(TcpSettings::default().set_nodelay(true));
-    match &options.ca {
-        Some(ca) => {
-            Client::build_with_tls(info, TlsCertificates { client_tls: None, root_cert: Some(ca.clone().into()) })
+    let session = Session { hub: Arc::clone(&hub), servers, address: Address::new(&options.name, unique) };
+    let known = Arc::downgrade(&hub);
+    hubs.insert(key.clone(), known.clone());
+    runtime.spawn(async move {
+        session.run().await;
+        let mut hubs = lock(&HUBS);
+        // A later hub may have taken the key.
+        if hubs.get(&key).is_some_and(|latest| latest.ptr_eq(&known)) {
+            hubs.remove(&key);
         }
-        None => Client::open(info),
-    }
+    });
+    Ok(Member { id, hub })
 }
 
 fn runtime() -> std::io::Result<Handle> {

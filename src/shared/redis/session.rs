@@ -1,4 +1,4 @@
-//! Keeps one connection to Redis, off the JavaScript thread, so that a blocked event loop keeps its lease.
+//! Makes one limit's calls to Redis, off the JavaScript thread, so that a blocked event loop keeps its lease.
 
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
@@ -6,79 +6,123 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
-use futures::future::select;
-use redis::{AsyncConnectionConfig, Client, Msg, PushInfo, RedisResult};
-use tokio::time::timeout_at;
+use futures::future::{Either, select};
+use tokio::time::{sleep, timeout_at};
 
-use super::remote::{Reach, Remote};
+use super::remote::Remote;
 use super::script::{self, Address};
+use super::transport::{Failure, Kind, Patience, Route, Servers};
 use crate::shared::{Shared, lock};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(25);
+/// A slot that has moved takes this many redirections at most. More mean that it is still moving.
+const PROMPT_DETOURS: u32 = 3;
+const DETOUR_PAUSE: Duration = Duration::from_millis(20);
 
 pub struct Session {
     pub hub: Shared<Remote>,
-    pub client: Client,
+    pub servers: Arc<Servers>,
     pub address: Address,
+}
+
+enum Next {
+    Call,
+    End,
 }
 
 impl Session {
     /// Ends when the last member has left.
     pub async fn run(self) {
-        select(pin!(self.stay_connected()), pin!(self.watch_lease())).await;
+        let hub = Arc::clone(&self.hub);
+        let hear = Arc::new(move |text: &str| lock(&hub).hear_text(text, Instant::now()));
+        let mut route = Route::new(Arc::clone(&self.servers), self.address.channel(), hear);
+        select(pin!(self.keep_calling(&mut route)), pin!(self.watch_lease())).await;
         lock(&self.hub).backend.departure = None;
+        route.leave().await;
     }
 
-    async fn stay_connected(&self) {
-        let mut backoff = FIRST_BACKOFF;
+    async fn keep_calling(&self, route: &mut Route) {
+        let timing = lock(&self.hub).backend.timing;
+        let mut backoff = None;
         loop {
-            let cause = match AssertUnwindSafe(self.converse()).catch_unwind().await {
-                Ok(Ok(())) => return,
-                Ok(Err(error)) => error.to_string(),
-                Err(_) => "spillway's client panicked".to_owned(),
-            };
-            let timing = {
-                let mut hub = lock(&self.hub);
-                if hub.backend.reach == Reach::Up {
-                    backoff = FIRST_BACKOFF;
+            let call = async {
+                match backoff {
+                    None => self.call_with_second_chance(route, timing.patience()).await,
+                    Some(_) => self.call(route, Patience::whole(timing.patience())).await,
                 }
-                hub.lose_reach(self.explain(&cause), Instant::now());
+            };
+            let cause = match AssertUnwindSafe(call).catch_unwind().await {
+                Ok(Ok(Next::End)) => return,
+                Ok(Ok(Next::Call)) => {
+                    backoff = None;
+                    self.until_due(route).await;
+                    continue;
+                }
+                Ok(Err(failure)) => failure.message,
+                Err(_) => "Redis is unavailable: spillway's client panicked".to_owned(),
+            };
+            {
+                let mut hub = lock(&self.hub);
+                hub.lose_reach(cause, Instant::now());
                 if hub.backend.retired {
                     return;
                 }
-                hub.backend.timing
-            };
-            // Jitter, or a whole fleet would come back in one instant.
-            tokio::time::sleep(backoff.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-            backoff = timing.renewal().min(backoff * 2);
+            }
+            let pause = backoff.map_or(FIRST_BACKOFF, |last| timing.renewal().min(last * 2));
+            backoff = Some(pause);
+            self.servers.back_off(pause).await;
         }
     }
 
-    async fn converse(&self) -> RedisResult<()> {
-        let (timing, bell) = {
-            let remote = &lock(&self.hub).backend;
-            (remote.timing, Arc::clone(&remote.next_call.bell))
-        };
-        let hub = Arc::clone(&self.hub);
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(timing.patience()))
-            .set_response_timeout(Some(timing.patience()))
-            .set_push_sender(move |push| {
-                on_push(&hub, push);
-                Ok::<(), ()>(())
-            });
-        let mut connection = self.client.get_multiplexed_async_connection_with_config(&config).await?;
-        connection.subscribe(self.address.channel()).await?;
-        loop {
-            let report = lock(&self.hub).begin_call(Instant::now());
-            let answer = script::sync(&mut connection, &self.address, &report, false).await?;
-            lock(&self.hub).end_call(answer, Instant::now());
-            if report.is_last() {
-                return Ok(());
+    /// A connection may die while Redis is well, so only the failure of a new one is an outage. The two tries divide
+    /// `patience` between them, and a silent Redis is noticed no later for it.
+    async fn call_with_second_chance(&self, route: &mut Route, patience: Duration) -> Result<Next, Failure> {
+        let (whole, half) = (Patience::whole(patience), patience / 2);
+        match self.call(route, Patience { reply: half, ..whole }).await {
+            Err(Failure { kind: Kind::Dropped, .. }) => self.call(route, whole).await,
+            Err(Failure { kind: Kind::Silent, .. }) => {
+                self.call(route, Patience { opening: half, reply: half, ..whole }).await
             }
-            while let Some(due) = self.next_call() {
-                // Either way, look again.
-                let _ = timeout_at(due.into(), bell.notified()).await;
+            outcome => outcome,
+        }
+    }
+
+    /// Follows the limit to wherever the servers say that it is.
+    async fn call(&self, route: &mut Route, patience: Patience) -> Result<Next, Failure> {
+        let (began, mut detours) = (Instant::now(), 0);
+        loop {
+            match self.call_once(route, patience).await {
+                Err(failure) if route.follow(&failure) => {
+                    detours += 1;
+                    if detours > PROMPT_DETOURS {
+                        if began.elapsed() > patience.whole {
+                            return Err(failure);
+                        }
+                        sleep(DETOUR_PAUSE).await;
+                    }
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn call_once(&self, route: &mut Route, patience: Patience) -> Result<Next, Failure> {
+        let (mut caller, is_sharded) = route.prepare(patience).await?;
+        let connection = caller.connection();
+        let report = lock(&self.hub).begin_call(Instant::now());
+        let answer = connection.reply(script::sync(&mut caller, &self.address, &report, is_sharded), patience).await?;
+        lock(&self.hub).end_call(answer, Instant::now());
+        route.arrive();
+        Ok(if report.is_last() { Next::End } else { Next::Call })
+    }
+
+    /// A call is also due when the subscription ends: notifications may be lost until there is a new one.
+    async fn until_due(&self, route: &mut Route) {
+        let bell = Arc::clone(&lock(&self.hub).backend.next_call.bell);
+        while let Some(due) = self.next_call() {
+            let (rung, ended) = (pin!(timeout_at(due.into(), bell.notified())), pin!(route.subscription_ended()));
+            if let Either::Right(_) = select(rung, ended).await {
+                return;
             }
         }
     }
@@ -100,23 +144,5 @@ impl Session {
                 None => bell.notified().await,
             }
         }
-    }
-
-    fn explain(&self, cause: &str) -> String {
-        // A server that does not know a command repeats its arguments, and may cut the password short.
-        let cause = cause.split_once(", with args").map_or(cause, |(complaint, _)| complaint);
-        let info = self.client.get_connection_info();
-        let password = info.redis_settings().password().filter(|password| !password.is_empty());
-        let cause = password.map_or(cause.to_owned(), |password| cause.replace(password, "***"));
-        format!("Redis at {} is unavailable: {cause}", info.addr())
-    }
-}
-
-fn on_push(hub: &Shared<Remote>, push: PushInfo) {
-    let text = Msg::from_push_info(push).and_then(|message| message.get_payload::<String>().ok());
-    match text {
-        Some(text) => lock(hub).hear_text(&text, Instant::now()),
-        // Such as a disconnection. A call will find out.
-        None => lock(hub).backend.next_call.bring_to(Instant::now()),
     }
 }

@@ -1,0 +1,17 @@
+// Errors quote what came, and what describes a connection may hold a password or a private key.
+
+export function withoutSecrets(value: unknown): unknown {
+  return typeof value === 'string' ? value.replace(/^(\w+:\/\/)?.*@/s, '$1***@').replace(/([?#]).*/s, '$1***') : value;
+}
+
+/** Says only what kind of value came. */
+export function wrongSecret(name: string, expected: string, value: unknown): TypeError {
+  return new TypeError(`Expected \`${name}\` to be ${expected}, got ${kindOf(value)}`);
+}
+
+function kindOf(value: unknown): string {
+  if (typeof value === 'string') return 'other text';
+  if (Array.isArray(value)) return 'an array';
+  if (ArrayBuffer.isView(value)) return 'bytes, not a string';
+  return value === null ? 'null' : typeof value;
+}

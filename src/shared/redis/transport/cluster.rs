@@ -1,0 +1,43 @@
+//! Reads what a cluster's node says of the others. All keys of a limit are in one hash slot, and any node redirects
+//! to its owner, so no map of slots is kept.
+
+use redis::aio::MultiplexedConnection;
+use redis::{RedisError, Value, cmd, from_redis_value_ref};
+
+use super::Node;
+
+/// Whom to ask when `origin` is gone. Empty if the user may not know.
+pub async fn peers(origin: &Node, requests: &mut MultiplexedConnection) -> Vec<Node> {
+    let ranges: Vec<Vec<Value>> = cmd("CLUSTER").arg("SLOTS").query_async(requests).await.unwrap_or_default();
+    let mut peers = Vec::new();
+    // A range is its first slot, its last slot, and then its nodes.
+    for node in ranges.iter().flat_map(|range| range.iter().skip(2)).filter_map(|node| read_node(origin, node)) {
+        if !peers.contains(&node) {
+            peers.push(node);
+        }
+    }
+    // Or a whole fleet would turn to the same one.
+    fastrand::shuffle(&mut peers);
+    peers
+}
+
+fn read_node(origin: &Node, node: &Value) -> Option<Node> {
+    let [host, port, ..] = node.as_sequence()? else { return None };
+    let host: Option<String> = from_redis_value_ref(host).ok()?;
+    locate(origin, &host.unwrap_or_default(), from_redis_value_ref(port).ok()?)
+}
+
+/// Where a MOVED or an ASK from `origin` points.
+pub fn redirection(origin: &Node, error: &RedisError) -> Option<Node> {
+    let (host, port) = error.redirect_node()?.0.rsplit_once(':')?;
+    locate(origin, host.trim_matches(['[', ']']), port.parse().ok()?)
+}
+
+fn locate(origin: &Node, host: &str, port: u16) -> Option<Node> {
+    match host {
+        // The node should have announced a host name, and has none.
+        "?" => None,
+        "" => Some(Node { host: origin.host.clone(), port }),
+        _ => Some(Node { host: host.to_owned(), port }),
+    }
+}
