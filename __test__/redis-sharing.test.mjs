@@ -6,6 +6,7 @@ import { assertNotified, assertUnavailable, assertWorks, connectionsTo } from '.
 import { called, redisSuite, startFleet } from './support/fleet.mjs';
 import { until } from './support/http.mjs';
 import { hold, range } from './support/pools.mjs';
+import { startProxy } from './support/proxy.mjs';
 import { eventually } from './support/replication.mjs';
 import { untilStats } from './support/shared.mjs';
 
@@ -18,7 +19,11 @@ const channels = async ({ redis }) => (await redis.command('PUBSUB', 'CHANNELS')
 describe('limits on one server', redisSuite, () => {
   test('a thousand share one connection, load the script once, and leave nothing behind', async (t) => {
     const fleet = await startFleet(t);
-    const members = joinMany(fleet, 1000);
+    const proxy = await startProxy(fleet.redis.port);
+    t.after(proxy.stop);
+    // So that many calls are under way when the first hears that the script is missing.
+    proxy.delay(25);
+    const members = joinMany(fleet, 1000, { url: proxy.url });
     await Promise.all(members.map(({ pool }) => pool.run(() => {})));
     assert.deepEqual(
       members.flatMap(({ errors }) => errors),

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
-import { assertNoSecret, assertUnavailable, assertWorks, connectionsTo } from './support/connecting.mjs';
+import { assertNoSecret, assertUnavailable, assertWorks, connectionsTo, scratchFolder } from './support/connecting.mjs';
 import { called, redisSuite, startFleet } from './support/fleet.mjs';
 import { hold } from './support/pools.mjs';
 import { startProxy } from './support/proxy.mjs';
@@ -9,8 +9,8 @@ import { eventually } from './support/replication.mjs';
 import { nextTurn } from './support/turns.mjs';
 import { captureWarnings } from './support/warnings.mjs';
 
-/** A replica then never starts to load, which would write a file. */
-const NO_SYNC = { 'repl-diskless-sync-delay': 3600 };
+/** A replica writes a file while it waits for data, and refuses calls while it loads them. */
+const unsynced = async (t) => ({ dir: await scratchFolder(t), 'repl-diskless-sync-delay': 3600 });
 
 const databases = async ({ redis }) => (await redis.command('INFO', 'keyspace')).match(/^db\d+/gm);
 
@@ -49,9 +49,9 @@ describe('a URL', redisSuite, () => {
   });
 
   test('that leads to a replica, or to a server without RESP3, is named', async (t) => {
-    const fleet = await startFleet(t, {}, { 'rename-command': ['HELLO', 'GREET'], ...NO_SYNC });
+    const fleet = await startFleet(t, {}, { 'rename-command': ['HELLO', 'GREET'], ...(await unsynced(t)) });
     await assertUnavailable(fleet.join(), /`url` must name a server that speaks RESP3/);
-    const replica = await startRedis({ replicaof: ['127.0.0.1', fleet.redis.port], ...NO_SYNC });
+    const replica = await startRedis({ replicaof: ['127.0.0.1', fleet.redis.port], ...(await unsynced(t)) });
     t.after(replica.stop);
     await assertUnavailable(fleet.join({ url: replica.url }), /`url` must lead to the primary/);
   });
@@ -81,8 +81,8 @@ describe('several URLs', redisSuite, () => {
   });
 
   test('lead to whichever is the primary, also once they have swapped roles', async (t) => {
-    const fleet = await startFleet(t, {}, NO_SYNC);
-    const other = await startRedis({ replicaof: ['127.0.0.1', fleet.redis.port], ...NO_SYNC });
+    const fleet = await startFleet(t, {}, await unsynced(t));
+    const other = await startRedis({ replicaof: ['127.0.0.1', fleet.redis.port], ...(await unsynced(t)) });
     t.after(other.stop);
     const member = fleet.join({ url: [other.url, fleet.redis.url] });
     await assertWorks(member);
