@@ -4,7 +4,7 @@ import type * as Binding from '../binding.js';
 export type Adviser = Binding.Adviser;
 export type Connection = Binding.Connection;
 export type Membership = Binding.Membership;
-export type { Declaration, Message, Servers } from '../binding.js';
+export type { Declaration, Message, Servers, SharedQuota, SharedRules, SharedUpdate } from '../binding.js';
 export const { Adviser, Connection, Membership } = load();
 
 function load(): typeof Binding {

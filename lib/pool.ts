@@ -15,11 +15,11 @@ import { takeMetrics, takeStats } from './observe/snapshots.js';
 import type { PoolEvents, PoolStats } from './observe/types.js';
 import { checkWithinBounds } from './options/adaptive.js';
 import { MAP_OPTIONS, SETTLED_OPTIONS, STREAM_OPTIONS } from './options/batch.js';
-import { checkDuration, checkOptions, checkSignal, checkString, checkTask, rejected } from './options/check.js';
+import { checkDuration, checkOptions, checkSignal, checkTask, rejected } from './options/check.js';
 import { checkConcurrency, checkMaxQueue, checkRate } from './options/limits.js';
 import { parseSettings } from './options/pool.js';
 import { checkQuotas } from './options/quotas.js';
-import { checkCooldown } from './options/retry.js';
+import { parseCooldown } from './options/retry.js';
 import { parseTerms, TASK_OPTIONS, type Terms, withinTime } from './options/terms.js';
 import { Reason } from './protocol.js';
 import { checkShared } from './shared/member.js';
@@ -46,7 +46,6 @@ const SETTLED: Form = { options: SETTLED_OPTIONS, allowAsync: false };
 const STREAM: Form = { options: STREAM_OPTIONS, allowAsync: true };
 const PERMIT_OPTIONS = new Set([...TASK_OPTIONS].filter((name) => name !== 'retry'));
 const READY_OPTIONS = new Set(['signal']);
-const COOLDOWN_OPTIONS = new Set(['key']);
 const CLOSE_OPTIONS = new Set(['grace']);
 
 /**
@@ -246,9 +245,7 @@ export class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
    * only that key waits. A later call can only lengthen it.
    */
   cooldown(duration: number | string, options: { key?: string | undefined } = {}): void {
-    const pause = checkCooldown(duration);
-    checkOptions('options', options, COOLDOWN_OPTIONS);
-    const key = options.key === undefined ? undefined : checkString('key', options.key);
+    const { pause, key } = parseCooldown(duration, options);
     if (key !== undefined) requireKeys(this.#driver, 'a cooldown has a `key`');
     this.#driver.coolDown(pause, key);
   }
@@ -264,7 +261,7 @@ export class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
     });
   }
 
-  /** Resolves when nothing runs or waits. */
+  /** Resolves when nothing runs or waits, and a limit in Redis has its slots back or is out of reach. */
   idle(): Promise<void> {
     return new Promise((resolve) => this.#watch().idle(resolve));
   }

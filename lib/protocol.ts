@@ -27,6 +27,8 @@ export const enum Cause { Headroom, Latency, Overload, Probe }
 
 export const enum Circuit { Closed, Open, HalfOpen }
 
+export interface KeyOverrides { concurrency: number | undefined, rate: Rate | undefined, quotas: ReadonlyArray<Rate | undefined> }
+
 export interface KeySettings { concurrency: number, maxQueue: number, rate: Rate | undefined, quotas: ReadonlyArray<Rate | undefined>, share: number }
 
 export const enum Mode { Apply, Inspect, Poll, Free }
@@ -508,23 +510,61 @@ export class Commands {
     memory[offset + 31] = settings.share;
   }
 
+  shareKey(key: number, name: ReadonlyArray<number>, overrides: KeyOverrides | undefined): void {
+    const offset = this.sink.reserve(34);
+    memory[offset + 0] = 34;
+    memory[offset + 1] = key;
+    memory[offset + 2] = name[0] ?? 0;
+    memory[offset + 3] = name[1] ?? 0;
+    memory[offset + 4] = overrides === undefined ? 0 : 1;
+    memory[offset + 5] = overrides?.concurrency === undefined ? 0 : 1;
+    memory[offset + 6] = overrides?.concurrency ?? 0;
+    memory[offset + 7] = overrides?.rate === undefined ? 0 : 1;
+    memory[offset + 8] = overrides?.rate?.limit ?? 0;
+    memory[offset + 9] = overrides?.rate?.interval ?? 0;
+    memory[offset + 10] = overrides?.quotas?.[0] === undefined ? 0 : 1;
+    memory[offset + 11] = overrides?.quotas?.[0]?.limit ?? 0;
+    memory[offset + 12] = overrides?.quotas?.[0]?.interval ?? 0;
+    memory[offset + 13] = overrides?.quotas?.[1] === undefined ? 0 : 1;
+    memory[offset + 14] = overrides?.quotas?.[1]?.limit ?? 0;
+    memory[offset + 15] = overrides?.quotas?.[1]?.interval ?? 0;
+    memory[offset + 16] = overrides?.quotas?.[2] === undefined ? 0 : 1;
+    memory[offset + 17] = overrides?.quotas?.[2]?.limit ?? 0;
+    memory[offset + 18] = overrides?.quotas?.[2]?.interval ?? 0;
+    memory[offset + 19] = overrides?.quotas?.[3] === undefined ? 0 : 1;
+    memory[offset + 20] = overrides?.quotas?.[3]?.limit ?? 0;
+    memory[offset + 21] = overrides?.quotas?.[3]?.interval ?? 0;
+    memory[offset + 22] = overrides?.quotas?.[4] === undefined ? 0 : 1;
+    memory[offset + 23] = overrides?.quotas?.[4]?.limit ?? 0;
+    memory[offset + 24] = overrides?.quotas?.[4]?.interval ?? 0;
+    memory[offset + 25] = overrides?.quotas?.[5] === undefined ? 0 : 1;
+    memory[offset + 26] = overrides?.quotas?.[5]?.limit ?? 0;
+    memory[offset + 27] = overrides?.quotas?.[5]?.interval ?? 0;
+    memory[offset + 28] = overrides?.quotas?.[6] === undefined ? 0 : 1;
+    memory[offset + 29] = overrides?.quotas?.[6]?.limit ?? 0;
+    memory[offset + 30] = overrides?.quotas?.[6]?.interval ?? 0;
+    memory[offset + 31] = overrides?.quotas?.[7] === undefined ? 0 : 1;
+    memory[offset + 32] = overrides?.quotas?.[7]?.limit ?? 0;
+    memory[offset + 33] = overrides?.quotas?.[7]?.interval ?? 0;
+  }
+
   keyIdle(key: number, spell: number): void {
     const offset = this.sink.reserve(3);
-    memory[offset + 0] = 34;
+    memory[offset + 0] = 35;
     memory[offset + 1] = key;
     memory[offset + 2] = spell;
   }
 
   cooldown(key: number, until: number): void {
     const offset = this.sink.reserve(3);
-    memory[offset + 0] = 35;
+    memory[offset + 0] = 36;
     memory[offset + 1] = key;
     memory[offset + 2] = until;
   }
 
   correct(key: number, amounts: ReadonlyArray<number>, at: number): void {
     const offset = this.sink.reserve(11);
-    memory[offset + 0] = 36;
+    memory[offset + 0] = 37;
     memory[offset + 1] = key;
     memory[offset + 2] = amounts[0] ?? 0;
     memory[offset + 3] = amounts[1] ?? 0;
@@ -539,22 +579,22 @@ export class Commands {
 
   pause(): void {
     const offset = this.sink.reserve(1);
-    memory[offset + 0] = 37;
+    memory[offset + 0] = 38;
   }
 
   resume(): void {
     const offset = this.sink.reserve(1);
-    memory[offset + 0] = 38;
+    memory[offset + 0] = 39;
   }
 
   clear(): void {
     const offset = this.sink.reserve(1);
-    memory[offset + 0] = 39;
+    memory[offset + 0] = 40;
   }
 
   close(grace: number): void {
     const offset = this.sink.reserve(2);
-    memory[offset + 0] = 40;
+    memory[offset + 0] = 41;
     memory[offset + 1] = grace;
   }
 }

@@ -67,7 +67,7 @@ export interface RetryOptions {
    */
   after?: ((error: unknown) => number | string | null | undefined) | undefined;
   /** Who else waits out a pause that `after` gives, even one that ends this task's retries. Default: nobody. */
-  cooldown?: 'key' | 'pool' | undefined;
+  cooldown?: 'key' | 'pool' | 'shared' | undefined;
   /**
    * False: the slot is free during the pause. The retry then goes first in its priority, and is never refused or evicted.
    * Default true.

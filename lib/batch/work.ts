@@ -33,7 +33,7 @@ export function parseWork<I>(
   const plan = parsePlan(options, defaults, form.options);
   if (driver !== undefined) checkRequirements(driver, plan.terms, plan.keyOf !== undefined);
   // Whatever calls the user's code for an item can fail that item alone.
-  const asksForKey = plan.terms.key !== undefined && driver?.keys?.policy.limitsFor !== undefined;
+  const asksForKey = plan.terms.key !== undefined && driver?.keys?.asksForLimits === true;
   const oneByOne = asksForKey || (plan.weightOf ?? plan.keyOf ?? plan.costOf) !== undefined;
   const size = Array.isArray(items) ? items.length : undefined;
   // Last, so that bad arguments leave the source untouched.

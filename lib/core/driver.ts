@@ -65,6 +65,7 @@ export class Driver implements Sink {
   readonly backlogLimit: BacklogLimit | undefined;
   readonly isReentrant: boolean;
   readonly observer: Observer | undefined;
+  readonly shared: SharedHandle | undefined;
   readonly keepsStats: boolean;
   /** Once there has been one. */
   cooldowns: Cooldowns | undefined;
@@ -90,6 +91,7 @@ export class Driver implements Sink {
     this.name = settings.name;
     this.#host = host;
     this.observer = host.observer;
+    this.shared = host.shared;
     this.keepsStats = settings.keepsStats;
     this.breaker = settings.breaker;
     this.isReentrant = settings.isReentrant;
@@ -114,7 +116,10 @@ export class Driver implements Sink {
     if (settings.rate !== undefined) this.journal.setRate(settings.rate);
     if (settings.breaker !== undefined) this.journal.addBreaker(settings.breaker);
     this.adaptation = settings.adaptive && new Adaptation(this.journal, settings.adaptive);
-    host.shared?.attach(this);
+    if (this.shared !== undefined) {
+      this.shared.attach(this);
+      this.quotaNames().onChange((names) => this.shared?.nameQuotas(this, names));
+    }
     this.renewCredit();
   }
 
@@ -132,7 +137,7 @@ export class Driver implements Sink {
   }
 
   quotaNames(): QuotaNames {
-    return (this.#quotaNames ??= new QuotaNames());
+    return (this.#quotaNames ??= new QuotaNames(this.shared));
   }
 
   coolDown(duration: number, key: string | undefined): void {
@@ -212,7 +217,7 @@ export class Driver implements Sink {
     if (state >= State.Awake) return;
     this.#state = State.Awake;
     this.credit.end();
-    this.#host.shared?.noteBusy(this, true);
+    this.shared?.noteBusy(this, true);
     if (state === State.Asleep) void resolved.then(this.#flush);
   }
 
@@ -310,7 +315,7 @@ export class Driver implements Sink {
     }
     const { end, nextDeadline, isAwaited } = page;
     this.credit.note();
-    this.#host.shared?.noteWaiting(this, page.awaitsPermits);
+    this.shared?.noteWaiting(this, page.awaitsPermits);
     if (page.hasMore) this.wake();
     this.#attemptPassed();
     this.#router.route(end, time);
@@ -326,7 +331,7 @@ export class Driver implements Sink {
     // A watcher has to hear of every task that ends. And a waiter may be the first reason to stay for the timer.
     if (!isWatched && !this.#isBroken) this.credit.accept(isAwaited || deadline === Infinity);
     if (!this.runs.isEmpty || !this.tickets.isEmpty) return;
-    this.#host.shared?.noteBusy(this, this.#holdsProcess);
+    this.shared?.noteBusy(this, this.#holdsProcess);
     this.tickets.shrink();
     this.runs.shrink();
     this.#host.onIdle?.(this);
@@ -343,7 +348,7 @@ export class Driver implements Sink {
     const error = new Error(`The scheduler of '${this.name}' has failed, which is a bug in spillway`, { cause });
     this.#isBroken = true;
     this.#passedCount = 0;
-    this.#host.shared?.noteWaiting(this, false);
+    this.shared?.noteWaiting(this, false);
     const holders = this.tickets.holders();
     for (const run of this.runs.all()) run.crash(error);
     for (const holder of holders) holder.crash?.(error);

@@ -10,6 +10,10 @@ interface Entry {
   readonly lookup: string | bigint;
   readonly id: number;
   users: number;
+  /** Whether its limits have been asked for, since it was last idle. */
+  hasTasks: boolean;
+  /** Whether they ever have. */
+  hasLimits: boolean;
   /** Tells the scheduler's word about this spell of idleness from one about an earlier. */
   spell: number;
   /** Whether the scheduler may have something on it that outlasts its tasks. */
@@ -39,13 +43,23 @@ export class Keys {
   retain(key: string | undefined): number {
     if (key === undefined) return NO_KEY;
     const lookup = lookupKey(key);
-    if (this.policy.limitsFor === undefined || this.#byKey.get(lookup)?.users) return this.#use(key, lookup).id;
+    const { shared, send } = this.#driver;
+    const asksHere = this.policy.limitsFor !== undefined;
+    if (!(asksHere || shared) || this.#byKey.get(lookup)?.hasTasks) return this.#use(key, lookup).id;
     const limits = limitsOf(key, this.policy);
     const settings = limits === this.policy.defaults ? this.defaults : this.#settingsOf(limits);
+    const sharedKey = shared?.describeKey(key);
     const entry = this.#use(key, lookup);
+    entry.hasTasks = entry.hasLimits = true;
     entry.isRemembered ||= hasWindows(limits);
-    this.#driver.send.setKey(entry.id, settings);
+    if (asksHere) send.setKey(entry.id, settings);
+    if (sharedKey !== undefined) send.shareKey(entry.id, sharedKey.name, sharedKey.overrides);
     return entry.id;
+  }
+
+  /** Whether `retain` calls a hook of the user's. */
+  get asksForLimits(): boolean {
+    return this.policy.limitsFor !== undefined || this.#driver.shared?.asksForKeys === true;
   }
 
   /** For a cooldown, which needs none of the key's limits. */
@@ -55,12 +69,13 @@ export class Keys {
 
   /** For a charge to the key. It keeps the limits that it had, if it is still known. */
   hold(key: string | undefined): number {
-    return key !== undefined && this.#byKey.has(lookupKey(key)) ? this.pin(key) : this.retain(key);
+    return key !== undefined && this.#byKey.get(lookupKey(key))?.hasLimits ? this.pin(key) : this.retain(key);
   }
 
   release(id: number): void {
     const entry = this.#byId[id];
     if (entry === undefined || --entry.users > 0) return;
+    entry.hasTasks = false;
     if (entry.isRemembered) this.#driver.send.keyIdle(id, (entry.spell = this.#spells = (this.#spells + 1) % 2 ** 30));
     else this.#delete(entry);
   }
@@ -91,7 +106,7 @@ export class Keys {
       const id = this.#freeIds.pop() ?? this.#byId.length;
       const isRemembered =
         this.policy.isFair || hasWindows(this.policy.defaults) || this.#driver.breaker?.isPerKey === true;
-      entry = { key, lookup, id, users: 0, spell: -1, isRemembered, cooledUntil: 0 };
+      entry = { key, lookup, id, users: 0, hasTasks: false, hasLimits: false, spell: -1, isRemembered, cooledUntil: 0 };
       this.#byKey.set(lookup, (this.#byId[id] = entry));
     }
     entry.users++;

@@ -1,6 +1,6 @@
 // What the core needs of the parts that are built on it, so that it imports none of them.
 import type { Terms } from '../options/terms.js';
-import type { Circuit, Outcome } from '../protocol.js';
+import type { Circuit, KeyOverrides, Outcome } from '../protocol.js';
 import type { Driver } from './driver.js';
 import type { Run } from './run.js';
 
@@ -17,9 +17,23 @@ export interface Observer {
   breaker(key: string | undefined, circuit: Circuit): void;
 }
 
+export interface SharedKey {
+  readonly name: number[];
+  readonly overrides: KeyOverrides | undefined;
+}
+
 /** This thread's handle on a shared limit. */
 export interface SharedHandle {
   attach(pool: Driver): void;
+  /** Whether `describeKey` calls a hook of the user's, which may throw. */
+  readonly asksForKeys: boolean;
+  describeKey(key: string): SharedKey;
+  hasQuota(name: string): boolean;
+  /** All the pool's quotas, by number. */
+  nameQuotas(pool: Driver, names: readonly string[]): void;
+  coolDownAll(duration: number): void;
+  /** Calls back once the limit has all that was given back so far, or is out of reach. */
+  afterReturns(callback: () => void): void;
   /** Whether it has work or a flush ahead of it. */
   noteBusy(pool: Driver, busy: boolean): void;
   /** Whether it awaits a permit. */

@@ -1,4 +1,4 @@
-// What a task's terms need of its pool: quotas for its cost, and `perKey` for a cooldown by key.
+// What a task's terms need of its pool: quotas for its cost, and `perKey` or `shared` for a cooldown.
 import { wrongType } from '../options/check.js';
 import type { Terms } from '../options/terms.js';
 import type { Cost } from '../types.js';
@@ -8,9 +8,12 @@ import { NO_KEY } from './keys.js';
 /** `hasKeys` is for a batch that has a `key` function. */
 export function checkRequirements(driver: Driver, { cost, key, retry }: Terms, hasKeys = false): void {
   if (retry?.cooldown === 'key') requireKeys(driver, "`retry.cooldown` is 'key'");
+  if (retry?.cooldown === 'shared' && driver.shared === undefined) {
+    throw wrongType('shared', "set on the pool, since `retry.cooldown` is 'shared'", undefined);
+  }
   if (cost === undefined) return;
   // A key's own quotas are known only once it has been asked for.
-  const mayDeclareMore = driver.keys?.policy.limitsFor !== undefined && (hasKeys || key !== undefined);
+  const mayDeclareMore = driver.keys?.asksForLimits === true && (hasKeys || key !== undefined);
   if (!mayDeclareMore) driver.quotaNames().check(cost);
 }
 

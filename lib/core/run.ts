@@ -312,11 +312,14 @@ export class Run {
     } catch (hookError) {
       [wantsRetry, error, outcome] = [false, hookError, Outcome.Failed];
     }
-    const isShared = retry?.cooldown === 'pool' || (retry?.cooldown === 'key' && key !== undefined);
-    // The cooldown and the pause count from one reading of the clock, so that they end together.
-    if (isShared && pause !== undefined && pause < Infinity)
-      this.#driver.coolDown(pause, retry.cooldown === 'key' ? key : undefined);
-    else if (wantsRetry) this.#driver.send.clock(now());
+    const cooldown = retry?.cooldown === 'key' && key === undefined ? undefined : retry?.cooldown;
+    if (cooldown !== undefined && pause !== undefined && pause < Infinity) {
+      if (cooldown === 'shared') this.#driver.shared?.coolDownAll(pause);
+      // The cooldown and the pause count from one reading of the clock, so that they end together.
+      this.#driver.coolDown(pause, cooldown === 'key' ? key : undefined);
+    } else if (wantsRetry) {
+      this.#driver.send.clock(now());
+    }
     // A hook may have aborted the task.
     if (this.#job !== job) return;
     if (retry === undefined || !wantsRetry) return this.#end(job, outcome, error);

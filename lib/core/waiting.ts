@@ -66,8 +66,12 @@ export class Waiting implements Watcher {
     this.checkAt = Infinity;
     if (this.#ready.size > 0) this.#wakeReady();
     if (this.#idle.length > 0 && this.#isIdle()) {
-      for (const resolve of this.#idle) resolve();
+      const callers = this.#idle;
+      const resolveAll = (): void => callers.forEach((resolve) => resolve());
       this.#idle = [];
+      // The process may be frozen next, as on a serverless host.
+      if (this.#driver.shared === undefined) resolveAll();
+      else this.#driver.shared.afterReturns(resolveAll);
     }
     return this.#ready.size > 0 || this.#idle.length > 0;
   }

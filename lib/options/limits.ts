@@ -1,6 +1,4 @@
 // The checks that pools and shared limits have in common.
-import type { Declaration } from '../binding.js';
-import type { SharedLimitOptions } from '../shared/types.js';
 import type { Rate } from '../types.js';
 import { checkLimit, checkOptions, wrongNumber, wrongType } from './check.js';
 
@@ -25,10 +23,4 @@ export function checkRate(rate: Rate | undefined, name = 'rate'): Readonly<Rate>
     throw wrongNumber(`${name}.interval`, 'a finite number of milliseconds above 0', interval);
   }
   return Object.freeze({ limit, interval });
-}
-
-export function parseDeclaration(options: SharedLimitOptions): Declaration {
-  const concurrency = checkConcurrency(options.concurrency);
-  const rate = checkRate(options.rate);
-  return { concurrency, rateLimit: rate?.limit ?? 0, rateInterval: rate?.interval ?? 0 };
 }

@@ -49,6 +49,8 @@ export function parseSettings(options: PoolOptions): Settings {
   const { overflow = isTimed ? 'drop-oldest' : 'reject', order = isTimed ? 'adaptive-lifo' : 'fifo' } = options;
   const breaker = parseBreaker(options.breaker);
   const adaptive = parseAdaptive(options.adaptive);
+  // Any member may give a shared limit `perKey` at any time, and it must then know what runs.
+  const needsKeys = breaker?.isPerKey === true || options.shared !== undefined;
   return {
     name: checkString('name', name),
     concurrency: checkWithinBounds(checkConcurrency(options.concurrency), adaptive),
@@ -59,7 +61,7 @@ export function parseSettings(options: PoolOptions): Settings {
     defaults: parseTerms(options, NO_TERMS, NAMES),
     rate: checkRate(options.rate),
     quotas: checkQuotas('quotas', options.quotas),
-    perKey: parseKeyPolicy(options.perKey === undefined && breaker?.isPerKey ? {} : options.perKey),
+    perKey: parseKeyPolicy(options.perKey === undefined && needsKeys ? {} : options.perKey),
     retryBudget: parseBudget(options),
     keepsStats: true,
     adaptive,

@@ -9,6 +9,7 @@ import {
   checkLimit,
   checkNotAsync,
   checkOptions,
+  checkString,
   wrongNumber,
   wrongType,
 } from './check.js';
@@ -26,7 +27,8 @@ export interface RetryPolicy {
 }
 
 const NAMES = new Set(['retries', 'delay', 'factor', 'maxDelay', 'jitter', 'when', 'after', 'cooldown', 'holdSlot']);
-const COOLDOWNS = { key: 'key', pool: 'pool' } as const;
+const COOLDOWN_OPTIONS = new Set(['key']);
+const COOLDOWNS = { key: 'key', pool: 'pool', shared: 'shared' } as const;
 
 export function parseRetry(value: number | RetryOptions): RetryPolicy | undefined {
   const options = typeof value === 'object' ? value : { retries: checkLimit('retry', value, 0) };
@@ -55,7 +57,16 @@ function isNoRefusal(error: unknown): boolean {
   return !isRefusal(error);
 }
 
-export function checkCooldown(duration: unknown): number {
+export function parseCooldown(
+  duration: unknown,
+  options: { key?: string | undefined } = {},
+): { pause: number; key: string | undefined } {
+  const pause = checkCooldown(duration);
+  checkOptions('options', options, COOLDOWN_OPTIONS);
+  return { pause, key: options.key === undefined ? undefined : checkString('key', options.key) };
+}
+
+function checkCooldown(duration: unknown): number {
   const pause = typeof duration === 'object' ? undefined : exactPause(duration);
   if (pause !== undefined && pause < Infinity) return pause;
   throw wrongNumber('duration', 'a finite number of milliseconds from 0, or a Retry-After header', duration);

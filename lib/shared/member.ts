@@ -2,15 +2,15 @@ import { EventEmitter } from 'node:events';
 import { Membership, type Message } from '../binding.js';
 import { connection } from '../core/channel.js';
 import type { Driver } from '../core/driver.js';
-import type { SharedHandle } from '../core/ports.js';
+import type { SharedHandle, SharedKey } from '../core/ports.js';
 import { KeepAlive } from '../core/keep-alive.js';
 import { neutralScope } from '../core/scope.js';
-import { checkOptions, wrongType } from '../options/check.js';
-import { checkConcurrency, checkRate } from '../options/limits.js';
+import { wrongType } from '../options/check.js';
+import { parseCooldown } from '../options/retry.js';
+import { type LimitsFor, parseUpdate, quotaWord } from '../options/shared.js';
 import { emitSafely, warn } from '../warnings.js';
+import { KeyOverrides, nameOf } from './keys.js';
 import type { RedisLimitEvents, SharedLimit } from './types.js';
-
-const UPDATE_OPTIONS = new Set(['concurrency', 'rate']);
 
 type Stats = Awaited<ReturnType<SharedLimit['stats']>>;
 
@@ -34,14 +34,17 @@ export class Member extends EventEmitter<RedisLimitEvents> implements SharedLimi
   readonly #waitingPools = new Set<Driver>();
   readonly #membership: Membership;
   readonly #requests = new Map<number, (reply: Message) => void>();
-  readonly #keepAlive = new KeepAlive();
+  readonly #keepAlive: KeepAlive;
+  readonly #overrides: KeyOverrides;
   #requestsMade = 0;
   #closing: Promise<void> | undefined;
 
-  constructor(name: string, join: (wake: () => void) => Membership) {
+  constructor(name: string, limitsFor: LimitsFor | undefined, join: (wake: () => void) => Membership) {
     super();
     this.name = name;
     this.#membership = neutralScope.runInAsyncScope(() => join(() => this.#onWake()));
+    this.#keepAlive = new KeepAlive();
+    this.#overrides = new KeyOverrides(this.#membership, limitsFor);
     if (open.size === 0) process.on('exit', departAll);
     open.add(this.#membership);
   }
@@ -51,11 +54,22 @@ export class Member extends EventEmitter<RedisLimitEvents> implements SharedLimi
   }
 
   async update(options: Parameters<SharedLimit['update']>[0]): Promise<void> {
-    checkOptions('options', options, UPDATE_OPTIONS);
-    const concurrency = options.concurrency === undefined ? undefined : checkConcurrency(options.concurrency);
-    const rate = options.rate === null ? { limit: 0, interval: 0 } : checkRate(options.rate);
+    const update = parseUpdate(options);
+    const limitsFor = options.perKey?.limitsFor;
     this.#checkOpen();
-    await this.#request((id) => this.#membership.update(id, concurrency, rate?.limit, rate?.interval ?? 0));
+    if (update.perKey !== undefined) this.#overrides.limitsFor = limitsFor;
+    await this.#request((id) => this.#membership.update(id, update));
+  }
+
+  async cooldown(duration: number | string, options?: { key?: string | undefined }): Promise<void> {
+    const { pause, key } = parseCooldown(duration, options);
+    this.#checkOpen();
+    if (key !== undefined && !this.#membership.hasKeys()) {
+      throw wrongType('perKey', 'set on the shared limit, since a cooldown has a `key`', undefined);
+    }
+    // These may have attempts that have their permits, and are about to be called.
+    for (const pool of this.#busyPools.values()) pool.coolDown(pause, key);
+    await this.#request((id) => this.#membership.cooldown(id, pause, key === undefined ? undefined : nameOf(key)));
   }
 
   async stats(): Promise<Stats> {
@@ -71,6 +85,34 @@ export class Member extends EventEmitter<RedisLimitEvents> implements SharedLimi
     pool.channel.inspect();
     if (this.closed) pool.send.close(0);
     else connection.attach(pool.channel.id, this.#membership);
+  }
+
+  get asksForKeys(): boolean {
+    return this.#overrides.limitsFor !== undefined;
+  }
+
+  describeKey(key: string): SharedKey {
+    return this.#overrides.describe(key);
+  }
+
+  hasQuota(name: string): boolean {
+    const word = quotaWord(name);
+    // A closed limit refuses the task, which is the better error.
+    return this.closed || this.#overrides.quotaWords.has(word) || this.#membership.hasQuota(word);
+  }
+
+  nameQuotas(pool: Driver, names: readonly string[]): void {
+    connection.nameQuotas(pool.channel.id, names.map(quotaWord));
+  }
+
+  coolDownAll(duration: number): void {
+    // An outage is reported as such.
+    this.cooldown(duration).catch(() => {});
+  }
+
+  afterReturns(callback: () => void): void {
+    if (this.#closing === undefined) this.#send((id) => this.#membership.flush(id), callback);
+    else void this.#closing.then(callback);
   }
 
   /** Only busy pools are kept, so that one that is dropped can be collected. */
@@ -104,11 +146,15 @@ export class Member extends EventEmitter<RedisLimitEvents> implements SharedLimi
     // What was submitted earlier in this tick comes before the request.
     for (const pool of this.#busyPools.values()) pool.channel.inspect();
     return new Promise((resolve, reject) => {
-      const id = (this.#requestsMade = (this.#requestsMade + 1) % 2 ** 31);
-      send(id);
-      this.#requests.set(id, ({ stats, error }) => (stats ? resolve(stats) : reject(new Error(error))));
-      this.#readMessages();
+      this.#send(send, ({ stats, error }) => (stats ? resolve(stats) : reject(new Error(error))));
     });
+  }
+
+  #send(send: (id: number) => void, onReply: (reply: Message) => void): void {
+    const id = (this.#requestsMade = (this.#requestsMade + 1) % 2 ** 31);
+    send(id);
+    this.#requests.set(id, onReply);
+    this.#readMessages();
   }
 
   #onWake(): void {

@@ -1,15 +1,14 @@
 import { Membership } from '../binding.js';
 import { checkOptions } from '../options/check.js';
-import { checkName, parseDeclaration } from '../options/limits.js';
+import { checkName } from '../options/limits.js';
+import { parseDeclaration, SHARED_OPTIONS } from '../options/shared.js';
 import { Member } from './member.js';
 import type { SharedLimit, SharedLimitOptions } from './types.js';
-
-const OPTIONS = new Set(['concurrency', 'rate']);
 
 /** One limit for every pool in every worker thread of this process. */
 export function processLimit(name: string, options: SharedLimitOptions): SharedLimit {
   checkName(name);
-  checkOptions('options', options, OPTIONS);
+  checkOptions('options', options, SHARED_OPTIONS);
   const declaration = parseDeclaration(options);
-  return new Member(name, (wake) => Membership.ofProcess(name, declaration, wake));
+  return new Member(name, options.perKey?.limitsFor, (wake) => Membership.ofProcess(name, declaration, wake));
 }

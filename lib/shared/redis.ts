@@ -1,12 +1,13 @@
 import { Membership } from '../binding.js';
 import { checkLimit, checkOptions, wrongNumber } from '../options/check.js';
-import { checkName, parseDeclaration } from '../options/limits.js';
+import { checkName } from '../options/limits.js';
+import { parseDeclaration, SHARED_OPTIONS } from '../options/shared.js';
 import { Member } from './member.js';
 import { parseServers } from './redis-servers.js';
 import { withoutSecrets } from './secrets.js';
 import type { RedisLimit, RedisLimitOptions } from './types.js';
 
-const OPTIONS = new Set(['concurrency', 'rate', 'url', 'sentinel', 'ca', 'tls', 'lease', 'fallbackConcurrency']);
+const OPTIONS = new Set([...SHARED_OPTIONS, 'url', 'sentinel', 'ca', 'tls', 'lease', 'fallbackConcurrency']);
 const SHORTEST_LEASE = 100;
 const LONGEST_LEASE = 86_400_000;
 
@@ -25,5 +26,5 @@ export function redisLimit(name: string, options: RedisLimitOptions): RedisLimit
     throw wrongNumber('lease', `a number of milliseconds from ${SHORTEST_LEASE} to ${LONGEST_LEASE}`, lease);
   }
   const redis = { servers, lease, fallback, unique: crypto.randomUUID() };
-  return new Member(name, (wake) => Membership.ofRedis(name, declaration, redis, wake));
+  return new Member(name, options.perKey?.limitsFor, (wake) => Membership.ofRedis(name, declaration, redis, wake));
 }

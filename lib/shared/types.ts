@@ -1,10 +1,21 @@
 // The public types of limits wider than one pool.
 import type { EventEmitter } from 'node:events';
-import type { Rate } from '../types.js';
+import type { KeyLimits, Quotas, Rate } from '../types.js';
+
+export type SharedKeyLimits = Pick<KeyLimits, 'concurrency' | 'rate' | 'quotas'>;
 
 export interface SharedLimitOptions {
   concurrency: number;
   rate?: Rate | undefined;
+  /** As a pool's, over every member. Tasks pay with `cost` and `charge`. */
+  quotas?: Quotas | undefined;
+  /** Over every member, by each task's `key`. A key that is held back delays no other. */
+  perKey?:
+    | (SharedKeyLimits & {
+        /** Overrides for one key. It is asked in the thread of the task, so give every member the same one. */
+        limitsFor?: ((key: string) => SharedKeyLimits | undefined) | undefined;
+      })
+    | undefined;
 }
 
 /**
@@ -13,8 +24,15 @@ export interface SharedLimitOptions {
  */
 export interface SharedLimit {
   readonly name: string;
-  /** What is left out stays as it is. A `rate` of null removes it. */
-  update(options: { concurrency?: number | undefined; rate?: Rate | null | undefined }): Promise<void>;
+  /** What is left out stays as it is, and null removes it. `quotas` and `perKey` are each replaced as a whole. */
+  update(options: {
+    concurrency?: number | undefined;
+    rate?: Rate | null | undefined;
+    quotas?: Quotas | null | undefined;
+    perKey?: SharedLimitOptions['perKey'] | null;
+  }): Promise<void>;
+  /** As a pool's, for every member. If Redis is out of reach it rejects, and holds here until Redis can be told. */
+  cooldown(duration: number | string, options?: { key?: string | undefined }): Promise<void>;
   /** Gives back what it holds and leaves. Its pools then refuse work with POOL_CLOSED. */
   close(): Promise<void>;
   /** Summed over every pool that uses it, in every thread or process. `running` counts weight. */

@@ -48,6 +48,13 @@ impl Engine {
         Ok(())
     }
 
+    /// A pool that is broken, or has no shared limit, has no use for them.
+    pub fn name_quotas(&mut self, id: u32, names: Vec<String>) {
+        if let Ok(Pool { link: Some(link), .. }) = self.entry(id).and_then(Entry::pool) {
+            link.name_quotas(names);
+        }
+    }
+
     pub fn exchange(&mut self, memory: &mut [f64]) -> Result<(), Fault> {
         let id = u32::read(&mut memory[REQUEST..].iter()).ok_or(UNREADABLE)?;
         let request = Request::read(&mut memory[REQUEST..].iter()).ok_or(UNREADABLE);
@@ -112,7 +119,7 @@ impl Entry {
             validator.check(scheduler, &command).map_err(Fault::Malformed)?;
             scheduler.handle(command);
         }
-        if let Some(link) = link.as_ref().filter(|_| tells_link) {
+        if let Some(link) = link.as_mut().filter(|_| tells_link) {
             link.exchange(scheduler);
         }
         Ok(())
@@ -141,7 +148,7 @@ impl Pool {
             validity::times(&[request.now]).map_err(Fault::Malformed)?;
             self.scheduler.handle_time(request.now);
         }
-        if let Some(link) = &self.link {
+        if let Some(link) = &mut self.link {
             link.exchange(&mut self.scheduler);
         }
         match request.mode {

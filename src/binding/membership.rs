@@ -7,32 +7,13 @@ use napi::threadsafe_function::ThreadsafeFunctionCallMode;
 use napi::{Env, Error, Result};
 use napi_derive::napi;
 
+use super::limits::{Declaration, SharedUpdate};
 use super::seat::Seat;
 use super::servers::Servers;
-use crate::scheduler::limits::Rate;
-use crate::shared::{Limits, Link, Member, Notice, PoolId, Request, Waker, process, redis};
+use crate::scheduler::sharing::{SharedKey, key_name};
+use crate::shared::{Link, Member, Notice, PoolId, Request, Waker, process, redis};
 
-use crate::wire::{UNLIMITED, from_count, to_count};
-
-/// A limit of 0 stands for no rate.
-fn to_rate(limit: f64, interval: f64) -> Option<Rate> {
-    Some(Rate { limit: to_count(limit), interval }).filter(|rate| (1..UNLIMITED).contains(&rate.limit))
-}
-
-#[napi(object, object_to_js = false)]
-pub struct Declaration {
-    pub concurrency: f64,
-    /// 0 for no rate.
-    pub rate_limit: f64,
-    pub rate_interval: f64,
-}
-
-impl From<Declaration> for Limits {
-    fn from(declaration: Declaration) -> Self {
-        let rate = to_rate(declaration.rate_limit, declaration.rate_interval);
-        Self { concurrency: to_count(declaration.concurrency), rate }
-    }
-}
+use crate::wire::{from_count, to_count};
 
 #[napi(object, object_to_js = false)]
 pub struct RedisOptions {
@@ -108,11 +89,40 @@ impl Membership {
         })
     }
 
-    /// A rate limit of 0 removes the rate.
     #[napi(catch_unwind)]
-    pub fn update(&self, id: u32, concurrency: Option<f64>, rate_limit: Option<f64>, rate_interval: f64) -> Result<()> {
-        let rate = rate_limit.map(|limit| to_rate(limit, rate_interval));
-        self.with_member(|member| member.request(id, Request::Update { concurrency: concurrency.map(to_count), rate }))
+    pub fn update(&self, id: u32, update: SharedUpdate) -> Result<()> {
+        self.with_member(|member| member.request(id, Request::Update(update.into())))
+    }
+
+    /// `key` is a key's name, as in `ShareKey`.
+    #[napi(catch_unwind)]
+    pub fn cooldown(&self, id: u32, duration: f64, key: Option<Vec<f64>>) -> Result<()> {
+        let key =
+            key.map(|name| SharedKey { id: 0, name: key_name([name[0], name[1]].map(to_count)), overrides: None });
+        self.with_member(|member| member.request(id, Request::Cooldown { key, duration }))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn flush(&self, id: u32) -> Result<()> {
+        self.with_member(|member| member.request(id, Request::Flush))
+    }
+
+    /// By the rules in force.
+    #[napi(catch_unwind)]
+    pub fn has_quota(&self, name: String) -> bool {
+        self.with_member(|member| member.has_quota(&name)).unwrap_or_default()
+    }
+
+    #[napi(catch_unwind)]
+    pub fn has_keys(&self) -> bool {
+        self.with_member(Member::has_keys).unwrap_or_default()
+    }
+
+    /// Returns the names of all the limit's quotas, these among them, by number.
+    #[napi(catch_unwind)]
+    pub fn number_quotas(&self, names: Vec<String>) -> Result<Vec<String>> {
+        let numbered = self.with_member(|member| member.number_quotas(&names)).unwrap_or(Ok(Vec::new()));
+        numbered.map_err(|error| Error::from_reason(error.to_string()))
     }
 
     #[napi(catch_unwind)]

@@ -4,6 +4,7 @@ mod advice;
 mod buffer;
 mod engine;
 mod exchanger;
+mod limits;
 mod membership;
 mod reports;
 mod seat;
@@ -73,6 +74,12 @@ impl Connection {
     #[napi(catch_unwind)]
     pub fn attach(&self, pool: u32, membership: &Membership) -> Result<()> {
         Ok(self.engine.borrow_mut().attach(pool, membership.link(pool)?)?)
+    }
+
+    /// For its shared limit: all the pool's quotas, by number.
+    #[napi(catch_unwind)]
+    pub fn name_quotas(&self, pool: u32, names: Vec<String>) {
+        self.engine.borrow_mut().name_quotas(pool, names);
     }
 
     #[napi(catch_unwind)]

@@ -79,6 +79,17 @@ impl Scheduler {
         self.tickets.expiries.set(owner, waiter.deadline.min(gives_up_at));
     }
 
+    /// After this key's waiters have lost their claims: as if its last waiter arrived now. False if nobody had to go.
+    pub(super) fn shed_excess(&mut self, key: KeyId) -> bool {
+        let (Some(reason), Some(last)) = (self.excess(key), self.queue.victim_of_key(key, Overflow::DropLowest)) else {
+            return false;
+        };
+        let victim = Some(self.victim_among(&self.queue, last, reason)).filter(|victim| self.lacks_slot(*victim));
+        let victim = victim.unwrap_or_else(|| self.victim_among(self.without_slot(), last, reason));
+        self.reject(victim, if victim == last { reason } else { Reason::Evicted });
+        true
+    }
+
     /// A short cut for a flood: it could neither start nor take another's place, so it need not join to be refused.
     #[inline]
     fn is_shut_to(&self, waiter: &Waiter) -> bool {
@@ -102,12 +113,19 @@ impl Scheduler {
 
     /// Who must go. It may be the newcomer itself.
     pub(super) fn victim(&self, newcomer: Ticket, excess: Reason) -> Ticket {
-        let among = |queue: &Queue| match excess {
+        let victim = self.victim_among(&self.queue, newcomer, excess);
+        if self.leaves_room(victim, newcomer) {
+            victim
+        } else {
+            self.victim_among(self.without_slot(), newcomer, excess)
+        }
+    }
+
+    fn victim_among(&self, queue: &Queue, newcomer: Ticket, excess: Reason) -> Ticket {
+        match excess {
             Reason::KeyQueueFull => queue.victim_in_key(self.settings.overflow, newcomer),
             _ => queue.victim(self.settings.overflow, newcomer),
-        };
-        let victim = among(&self.queue);
-        if self.leaves_room(victim, newcomer) { victim } else { among(self.without_slot()) }
+        }
     }
 
     pub(super) fn refuse(&mut self, ticket: Ticket, reason: Reason) {
@@ -233,6 +251,11 @@ impl Scheduler {
         }
         if let Some(families) = &mut self.families {
             families.forget(ticket);
+        }
+        if self.shared_keys.is_some()
+            && let Some(key) = self.tickets.find_waiter(ticket).map(|waiter| waiter.load.key)
+        {
+            self.open_key_if_unwanted(key, Some(ticket));
         }
     }
 

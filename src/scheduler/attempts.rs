@@ -28,6 +28,11 @@ impl Scheduler {
         if key != NO_KEY && (was_reserved || self.keys_count_calls) {
             self.queue.update_key(key, |key| note(&mut key.limits));
         }
+        if let Some(keys) = self.shared_keys.as_mut().filter(|_| was_reserved) {
+            let cost = *cost;
+            keys.unreserve(key, &cost);
+            self.spend_shared(key, at, 1, &cost);
+        }
         if !is_over && times_out_at < NEVER {
             self.enter(id, Phase::Attempting { times_out_at });
         }

@@ -67,9 +67,11 @@ impl Claims {
         self.in_order.values().next().copied()
     }
 
-    pub fn weights(&self) -> impl Iterator<Item = u64> {
-        let claimants = self.in_order.values().map(|ticket| self.claimant(*ticket));
-        claimants.flat_map(|claimant| std::iter::repeat_n(claimant.weight, claimant.claims as usize))
+    /// The holder of each claim, in order, but for the one that `next` would take: its own, or else the first.
+    pub fn others_than(&self, next: Ticket) -> impl Iterator<Item = Ticket> {
+        let spent = if self.held_by(next) > 0 { Some(next) } else { self.first() };
+        let count = move |ticket: Ticket| self.held_by(ticket) as usize - usize::from(Some(ticket) == spent);
+        self.in_order.values().flat_map(move |ticket| std::iter::repeat_n(*ticket, count(*ticket)))
     }
 
     pub fn is_on_try(&self, ticket: Ticket, serial: u64) -> bool {
@@ -223,6 +225,20 @@ impl Scheduler {
     pub(super) fn lacks_slot(&self, ticket: Ticket) -> bool {
         let items = self.tickets.find_waiter(ticket).and_then(|waiter| waiter.feed).map_or(1, |feed| feed.count.into());
         self.claims.as_ref().is_none_or(|claims| claims.held_by(ticket) < items)
+    }
+
+    /// Its waiters count as queued again, so those for which the queue has no room are turned away.
+    pub(super) fn revoke_claims_of(&mut self, key: KeyId) {
+        let mut revoked = Vec::new();
+        while let Some(last) = self.claims().last_of(key) {
+            self.claims().remove_one(last);
+            revoked.push(last);
+        }
+        revoked.dedup();
+        // The slots go to other keys first, which makes room in the queue.
+        self.hand_out_claims();
+        revoked.iter().rev().for_each(|ticket| self.seek_claim(*ticket));
+        while revoked.pop().is_some() && self.shed_excess(key) {}
     }
 
     fn revoke_claim(&mut self, ticket: Ticket) {

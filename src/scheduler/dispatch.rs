@@ -4,7 +4,7 @@ use super::Scheduler;
 use super::accounting::Times;
 use super::breaker::Health;
 use super::limits::{Blocker, Limit, NO_COST, Need};
-use super::message::{Decision, Load, NO_KEY, RunId, Ticket};
+use super::message::{Decision, KeyId, Load, NO_KEY, RunId, Ticket};
 use super::runs::{Held, Run};
 use super::tickets::Waiter;
 use crate::stats::Counter;
@@ -95,12 +95,23 @@ impl Scheduler {
             Some(claims) if self.is_paused() => {
                 Some(self.first_in_line_with(claims.first()?)).filter(|ticket| self.queue.key_allows(*ticket))?
             }
-            _ => self.queue.next()?,
+            Some(_) => self.permit_key().map_or_else(|| self.queue.next(), |key| self.next_for_permit(key))?,
+            None => self.queue.next()?,
         };
         let waiter = *self.tickets.find_waiter(ticket)?;
+        if self.permit_key().is_some_and(|key| key != waiter.load.key) {
+            return None;
+        }
         // To share fairly, a batch must not lose its place among equals either. A task that has just come may pass.
         let is_equal_held = self.queue.is_fair() && (waiter.feed.is_some() || waiter.since < self.now);
         (!self.holds.outrank(waiter.rank, is_equal_held)).then_some((ticket, waiter))
+    }
+
+    /// A permit for one key lets that key go out of turn, but not take the slot of a higher priority.
+    fn next_for_permit(&self, key: KeyId) -> Option<Ticket> {
+        let rank = |ticket: Ticket| self.tickets.find_waiter(ticket).map(|waiter| waiter.rank);
+        let (next, ticket) = (self.queue.next()?, self.queue.next_of(key)?);
+        (rank(ticket) >= rank(next) || !self.lacks_slot(ticket)).then_some(ticket)
     }
 
     #[inline]
@@ -174,6 +185,7 @@ impl Scheduler {
         self.queue.vacate(of_key);
         if let Some(claims) = &mut self.claims {
             claims.unclaimed.vacate(of_key);
+            self.shared_keys.iter_mut().for_each(|keys| keys.touch(load.key));
         }
         if let Some(families) = &mut self.families {
             families.wake(load.key);
@@ -223,6 +235,7 @@ impl Scheduler {
             self.limits.reserve(need);
             if load.key != NO_KEY {
                 self.queue.update_key(load.key, |key| key.limits.reserve(need));
+                self.shared_keys.iter_mut().for_each(|keys| keys.reserve(load.key, need.cost));
             }
         }
         counts_calls
@@ -236,6 +249,7 @@ impl Scheduler {
             self.limits.cancel(cost);
             if key != NO_KEY {
                 self.queue.update_key(key, |key| key.limits.cancel(cost));
+                self.shared_keys.iter_mut().for_each(|keys| keys.unreserve(key, cost));
                 self.wake_key(key);
             }
         }

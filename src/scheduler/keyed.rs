@@ -41,6 +41,7 @@ impl Scheduler {
 
     pub(super) fn correct(&mut self, key: KeyId, amounts: &Cost, at: Millis) {
         self.limits.quotas.correct(amounts, at);
+        self.spend_shared(key, at, 0, amounts);
         let usage = self.scarcity.of_correction(amounts, &self.limits);
         if self.queue.tracks(key) {
             self.queue.update_key(key, |key| {

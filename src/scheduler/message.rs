@@ -58,6 +58,13 @@ records! {
         pub share: f64,
     }
 
+    /// In place of a shared limit's defaults for one key. The quotas are numbered as that limit numbers them.
+    pub struct KeyOverrides {
+        pub concurrency: Option<u64>,
+        pub rate: Option<Rate>,
+        pub quotas: Rates,
+    }
+
     /// Retries for each first attempt, and for each second besides.
     pub struct BudgetSettings {
         pub ratio: f64,
@@ -221,6 +228,8 @@ messages! {
         SetQuotas { quotas: Rates },
         /// In place of the pool's defaults for a key. What it has used is kept.
         SetKey { key: KeyId, settings: KeySettings },
+        /// For a shared limit, when an idle key becomes active: 96 bits of a digest of its text.
+        ShareKey { key: KeyId, name: [u64; 2], overrides: Option<KeyOverrides> },
         /// No task has this key any more. The caller keeps its id until a `Forget` with the same `spell`.
         KeyIdle { key: KeyId, spell: u32 },
         /// For the whole pool, without a key.

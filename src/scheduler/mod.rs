@@ -55,6 +55,7 @@ use resting::Rests;
 use runs::Runs;
 use sampling::Sampler;
 use scarcity::Scarcity;
+use sharing::SharedKeys;
 use shedding::{Backlog, Shedder};
 use tickets::Tickets;
 
@@ -89,6 +90,7 @@ pub struct Scheduler {
     ledger: Ledger,
     /// Only with a shared limit.
     claims: Option<Box<Claims>>,
+    shared_keys: Option<Box<SharedKeys>>,
     /// Only with an adaptive limit.
     sampler: Option<Box<Sampler>>,
     /// Only with a breaker.
@@ -131,6 +133,7 @@ impl Scheduler {
             holds: Holds::default(),
             ledger: Ledger::new(&settings, now),
             claims: None,
+            shared_keys: None,
             sampler: None,
             breaking: None,
             families: None,
@@ -195,6 +198,7 @@ impl Scheduler {
             Command::SetRate { rate } => self.limits.rate.set_rate(rate, self.now),
             Command::SetQuotas { quotas } => self.limits.quotas.set_rates(&quotas, self.now),
             Command::SetKey { key, settings } => self.set_key(key, &settings),
+            Command::ShareKey { key, name, overrides } => self.share_key(key, sharing::key_name(name), overrides),
             Command::KeyIdle { key, spell } => self.key_is_idle(key, spell),
             Command::Cooldown { key, until } => self.cool_down(key, until),
             Command::Correct { key, amounts, at } => self.correct(key, &amounts, at),
@@ -209,6 +213,7 @@ impl Scheduler {
     /// Fires every timer that is due. Call it after the commands, so that a task that has finished beats its timeout.
     pub fn handle_time(&mut self, now: Millis) {
         self.advance(now);
+        self.open_due_keys();
         self.fire_run_timers();
         self.forget_keys();
         if self.closes_at.is_some_and(|at| at <= self.now) {
@@ -258,11 +263,13 @@ impl Scheduler {
         }
         // A key whose last waiter has just been turned away is not known to be idle yet.
         let is_large = self.queue.largest_table() > KEPT_ENTRIES;
-        if is_large && self.idle_keys.timers.next() == NEVER && !self.queue.remembers_any_key() {
+        let is_settled = self.shared_keys.as_ref().is_none_or(|keys| keys.is_settled());
+        if is_large && is_settled && self.idle_keys.timers.next() == NEVER && !self.queue.remembers_any_key() {
             self.idle_keys = IdleKeys::default();
             self.queue = self.settings.new_queue(self.now);
             if let Some(claims) = &mut self.claims {
                 claims.shrink(self.settings.new_queue_for_claims(self.now));
+                self.shared_keys = Some(Box::default());
             }
         }
     }

@@ -79,6 +79,8 @@ impl Scheduler {
             .min(closes_at)
             .min(opens_at)
             .min(self.queue.next_opening())
+            .min(self.shared_keys.as_ref().map_or(NEVER, |keys| keys.openings.next()))
+            .min(self.limits.permits.as_ref().and_then(|permits| permits.polls_at).unwrap_or(NEVER))
             .min(self.families.as_ref().map_or(NEVER, |families| families.next_opening()));
         let is_awaited = awaited < NEVER || self.tickets.any_wait() || self.runs.any_await_retry();
         (awaited.min(self.runs.graces.next()).min(self.idle_keys.timers.next()), is_awaited)

@@ -11,7 +11,7 @@ use super::runs::{Phase, Run};
 use crate::stats::Counter;
 
 /// A key's window that is all reserved opens at a time that is known once those attempts have been called.
-pub const SOON: Millis = 1.0;
+const SOON: Millis = 1.0;
 
 impl Scheduler {
     pub(super) fn retry(&mut self, id: RunId, attempt: u64, backoff: Backoff, after: Option<Millis>) {
@@ -81,16 +81,18 @@ impl Scheduler {
     }
 
     /// For the first retry that is due. False if the pool's limits hold it back.
-    fn try_retry(&mut self, id: RunId) -> bool {
+    pub(super) fn try_retry(&mut self, id: RunId) -> bool {
         let load = self.runs.get(id).load;
         if let Some(until) = self.key_holds_retry_until(id) {
-            self.enter(id, Phase::Pausing { until: if until < NEVER { until } else { self.now + SOON } });
+            self.enter(id, Phase::Pausing { until: self.next_look_at(load.key, until) });
             if !std::mem::replace(&mut self.runs.get(id).is_due_in_key, true) {
                 self.queue.update_key(load.key, |key| self.runs.key_links.push(&mut key.due_retries, id));
             }
             return true;
         }
-        if self.limits.block(Need::of_retry(self.runs.costs.of(id))).is_some() {
+        if self.limits.block(Need::of_retry(self.runs.costs.of(id))).is_some()
+            || self.permit_key().is_some_and(|key| key != load.key)
+        {
             return false;
         }
         self.enter(id, Phase::UNTIMED);
@@ -101,6 +103,12 @@ impl Scheduler {
         }
         self.decide_retry(id);
         true
+    }
+
+    /// For a retry or a borrower that its key holds back. A key that a shared limit holds wakes them when it opens.
+    pub(super) fn next_look_at(&self, key: KeyId, until: Millis) -> Millis {
+        let is_woken = self.shared_keys.as_ref().is_some_and(|keys| keys.is_held(key));
+        if until < NEVER || is_woken { until } else { self.now + SOON }
     }
 
     pub(super) fn decide_retry(&mut self, id: RunId) {
@@ -135,7 +143,9 @@ impl Scheduler {
     pub(super) fn stop_waiting_in_key(&mut self, id: RunId) {
         let run = self.runs.get(id);
         if std::mem::take(&mut run.is_due_in_key) {
-            self.queue.update_key(run.load.key, |key| self.runs.key_links.remove(&mut key.due_retries, id));
+            let key = run.load.key;
+            self.queue.update_key(key, |key| self.runs.key_links.remove(&mut key.due_retries, id));
+            self.open_key_if_unwanted(key, None);
         }
     }
 

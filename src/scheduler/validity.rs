@@ -3,7 +3,7 @@
 use super::Scheduler;
 use super::credit::PLAIN;
 use super::limits::Rate;
-use super::message::{Command, KeyId, KeySettings, LONGEST_FEED, Millis, NEVER, NO_KEY, RunId, Ticket};
+use super::message::{Command, KeyId, KeyOverrides, KeySettings, LONGEST_FEED, Millis, NEVER, NO_KEY, RunId, Ticket};
 use super::runs::{Phase, Run};
 use super::tickets::Waiter;
 use crate::stats::Outcome;
@@ -90,6 +90,11 @@ impl Validator {
             Command::SetQuotas { ref quotas } => rates(quotas),
             Command::SetKey { key, ref settings } => {
                 require(key != NO_KEY, "no key").and_then(|()| self.load(1, key)).and_then(|()| key_settings(settings))
+            }
+            Command::ShareKey { key, name, ref overrides } => {
+                require(key != NO_KEY && name.iter().all(|half| *half < 1 << 48), "no key")?;
+                let are_valid = |it: &KeyOverrides| rates(&[it.rate]).and(rates(&it.quotas));
+                self.load(1, key).and(overrides.as_ref().map_or(Ok(()), are_valid))
             }
             Command::KeyIdle { key, .. } => self.load(1, key),
             Command::Cooldown { key, until } => self.load(1, key).and_then(|()| times(&[until])),

@@ -1,69 +1,87 @@
-//! Permits counted in this process's memory.
+//! What is in use of a whole limit or of one key, in this process's memory.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::Limits;
-use crate::scheduler::limits::{Limit, Window, fits};
-use crate::scheduler::sharing::Returns;
+use crate::scheduler::limits::{Cost, Limit, MOST_QUOTAS, Rate, Window, fits};
+use crate::scheduler::message::{Millis, NEVER};
+use crate::scheduler::sharing::{Holding, Role};
 
+/// The rate's, and then each quota's.
+pub const WINDOWS: usize = 1 + MOST_QUOTAS;
+
+pub fn by_window(starts: u64, cost: &Cost) -> [f64; WINDOWS] {
+    std::array::from_fn(|window| window.checked_sub(1).map_or(starts as f64, |quota| cost[quota]))
+}
+
+/// `Rules`, with the quotas numbered.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Bounds {
+    pub concurrency: u64,
+    pub rates: [Option<Rate>; WINDOWS],
+}
+
+impl Bounds {
+    pub fn has_windows(&self) -> bool {
+        self.rates.iter().any(Option::is_some)
+    }
+}
+
+#[derive(Default)]
 pub struct Counter {
     concurrency: u64,
-    pub used: u64,
-    window: Window,
-    epoch: Instant,
+    pub holding: Holding,
+    /// Up to the last that has ever had a rate.
+    windows: Vec<Window>,
+    pub cooled_until: Millis,
 }
 
 impl Counter {
-    pub fn new(limits: Limits, epoch: Instant) -> Self {
-        let mut counter = Self { concurrency: 0, used: 0, window: Window::default(), epoch };
-        counter.set_limits(limits);
-        counter
+    /// Keeps what has been used.
+    pub fn set_bounds(&mut self, bounds: &Bounds, now: Millis) {
+        self.concurrency = bounds.concurrency;
+        let count = bounds.rates.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
+        self.windows.resize_with(self.windows.len().max(count), Window::default);
+        self.windows.iter_mut().zip(bounds.rates).for_each(|(window, rate)| window.set_rate(rate, now));
     }
 
-    pub fn limits(&self) -> Limits {
-        Limits { concurrency: self.concurrency, rate: self.window.rate }
+    /// `None` if it fits. Otherwise the earliest time at which it may, or `NEVER` if something must first be given back.
+    pub fn blocks_until(&mut self, part: &Holding, role: Role, now: Millis) -> Option<Millis> {
+        let Holding { weight, at_work, starts, cost } = self.holding;
+        let used = if role == Role::Borrower { at_work } else { weight };
+        let of_slots = (part.weight > 0 && !fits(part.weight, used, self.concurrency)).then_some(NEVER);
+        let amounts = by_window(starts, &cost).into_iter().zip(by_window(1, &part.cost));
+        let of_windows = self.windows.iter_mut().zip(amounts).filter_map(|(window, (reserved, amount))| {
+            window.advance(now);
+            window.set_reserved(starts, reserved);
+            window.opens_for(amount)
+        });
+        let times = of_windows.chain(of_slots).chain((self.cooled_until > now).then_some(self.cooled_until));
+        times.reduce(|a, b| if a.max(b) < NEVER { a.max(b) } else { a.min(b) })
     }
 
-    pub fn set_limits(&mut self, limits: Limits) {
-        self.concurrency = limits.concurrency;
-        self.window.rate = limits.rate;
-    }
-
-    pub fn allows(&mut self, weight: u64, now: Instant) -> bool {
-        self.window.advance(self.since_epoch(now));
-        self.window.available() > 0 && (weight == 0 || fits(weight, self.used, self.concurrency))
-    }
-
-    pub fn take(&mut self, weight: u64) {
-        self.used += weight;
-        self.window.reserve_amount(1.0);
-    }
-
-    pub fn give_back(&mut self, returns: Returns, now: Instant) {
-        self.used -= returns.weight;
-        (0..returns.started + returns.unstarted).for_each(|_| self.window.release_amount(1.0));
-        let now = self.since_epoch(now);
-        for _ in 0..returns.started {
-            self.window.advance(now);
-            self.window.log(now);
+    /// An amount below 0 is a refund of something that was spent at `earliest` or later.
+    pub fn spend(&mut self, amounts: [f64; WINDOWS], earliest: Millis, now: Millis) {
+        for (window, amount) in self.windows.iter_mut().zip(amounts) {
+            window.advance(now);
+            if amount >= 0.0 {
+                window.log_amount(now, amount);
+            } else if window.rate.is_some_and(|rate| earliest + rate.interval > now) {
+                window.refund_from(earliest, -amount);
+            }
         }
     }
 
-    /// Starts that were taken and have not been reported as made or unused.
-    pub fn reserved(&self) -> u64 {
-        self.window.reserved()
-    }
-
-    pub fn rate_opens_at(&self) -> Option<Instant> {
-        self.epoch.checked_add(millis(self.window.opens_at())?)
-    }
-
-    fn since_epoch(&self, now: Instant) -> f64 {
-        now.duration_since(self.epoch).as_secs_f64() * 1000.0
+    /// Until when its past matters.
+    pub fn remembers_until(&self) -> Millis {
+        self.windows.iter().filter_map(Window::empties_at).fold(self.cooled_until, f64::max)
     }
 }
 
 /// `None` for a negative or endless span.
 pub fn millis(span: f64) -> Option<Duration> {
     Duration::try_from_secs_f64(span / 1000.0).ok()
+}
+
+pub fn to_millis(span: Duration) -> Millis {
+    span.as_secs_f64() * 1000.0
 }

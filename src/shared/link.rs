@@ -2,41 +2,84 @@
 
 use std::time::Instant;
 
-use super::accounts::AccountId;
+use super::accounts::{AccountId, GRANT_KEPT};
+use super::counter::to_millis;
+use super::ledger::Ledger;
 use super::{Shared, lock};
 use crate::scheduler::Scheduler;
+use crate::scheduler::sharing::{Outline, Want};
 
 /// A pool shows this many of its wants at a time, so that an exchange costs the same however many there are.
-const MOST_WANTS: usize = 64;
+pub(super) const MOST_WANTS: usize = 64;
 
 /// Dropping it gives back all that the pool holds.
 pub struct Link {
-    pub(super) hub: Shared,
-    pub(super) account: AccountId,
+    hub: Shared,
+    account: AccountId,
+    /// The pool's quotas, by its own numbers.
+    quota_names: Vec<String>,
+    /// Of the ledger, when the scheduler was last given its outline.
+    version: Option<u64>,
 }
 
 impl Link {
+    pub(super) fn new(hub: Shared, account: AccountId) -> Self {
+        Self { hub, account, quota_names: Vec::new(), version: None }
+    }
+
     pub fn is_closed(&self) -> bool {
         lock(&self.hub).accounts.is_closed(self.account)
     }
 
-    pub fn exchange(&self, scheduler: &mut Scheduler) {
+    pub fn name_quotas(&mut self, names: Vec<String>) {
+        (self.quota_names, self.version) = (names, None);
+    }
+
+    pub fn exchange(&mut self, scheduler: &mut Scheduler) {
+        self.exchange_by(scheduler, Instant::now);
+    }
+
+    pub(super) fn exchange_by(&mut self, scheduler: &mut Scheduler, clock: impl Fn() -> Instant) {
         loop {
-            let demand = scheduler.take_demand(MOST_WANTS);
-            let mail = lock(&self.hub).exchange(self.account, demand, Instant::now());
+            let mut hub = lock(&self.hub);
+            let ledger = hub.backend.ledger();
+            if self.version.replace(ledger.version) != Some(ledger.version) {
+                scheduler.set_outline(self.outline(ledger));
+            }
+            let now = clock();
+            let mail = hub.exchange(self.account, scheduler.take_demand(MOST_WANTS), now);
+            let period = hub.is_polled().then_some(to_millis(GRANT_KEPT));
+            drop(hub);
             if mail.closed {
                 return scheduler.stop_sharing();
             }
             if mail.lease_lost {
                 scheduler.lose_permits();
             }
-            mail.grants.iter().for_each(|weight| scheduler.grant(*weight));
-            let delay = mail.ask_again_at.map(|at| at.saturating_duration_since(Instant::now()));
-            scheduler.ask_again_after(delay.map(|delay| delay.as_secs_f64() * 1000.0));
-            // A try that was beyond the wants shown has not been considered while grants keep coming.
-            if mail.grants.is_empty() && !scheduler.deny_single_tries(mail.single_tries_answered) {
-                return;
+            let delay = |at: Option<Instant>| at.map(|at| to_millis(at.saturating_duration_since(now)));
+            let has_news = !mail.grants.is_empty() || !mail.keys.is_empty();
+            // A key may have opened for these permits, and be held again since.
+            let is_granted = |want: &Want| mail.grants.iter().any(|permit| permit.key_name() == want.key_name());
+            let opened = mail.keys.values().filter(|(want, held)| held.is_none() || is_granted(want));
+            opened.for_each(|(want, _)| scheduler.release_key(want));
+            mail.grants.into_iter().for_each(|permit| scheduler.grant(permit));
+            for (want, held) in mail.keys.values() {
+                held.iter().for_each(|held| scheduler.hold_key(want, delay(held.until)));
             }
+            scheduler.ask_again_after(delay(mail.ask_again_at));
+            // A try that was beyond the wants shown has not been considered while news keeps coming.
+            if !has_news && !scheduler.deny_single_tries(mail.single_tries_answered) {
+                return scheduler.poll_every(period);
+            }
+        }
+    }
+
+    fn outline(&self, ledger: &Ledger) -> Outline {
+        let number_of = |name: &String| self.quota_names.iter().position(|own| own == name);
+        Outline {
+            has_keys: ledger.limits().per_key.is_some(),
+            is_detailed: ledger.limits().is_detailed(),
+            numbers: std::array::from_fn(|quota| ledger.names().get(quota).and_then(number_of)),
         }
     }
 }
@@ -44,7 +87,8 @@ impl Link {
 impl Drop for Link {
     fn drop(&mut self) {
         let mut hub = lock(&self.hub);
-        let returns = hub.accounts.remove(self.account);
-        hub.give_back(returns, Instant::now());
+        let now = Instant::now();
+        hub.accounts.remove(self.account, now);
+        hub.distribute(now);
     }
 }

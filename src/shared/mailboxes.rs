@@ -1,6 +1,6 @@
 //! The members of a hub, and what each has yet to hear.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::thread::ThreadId;
 
 use slab::Slab;
@@ -25,11 +25,13 @@ struct Mailbox {
 pub struct Mailboxes {
     boxes: Slab<Mailbox>,
     open: u64,
+    by_thread: HashMap<ThreadId, u64>,
 }
 
 impl Mailboxes {
     pub fn add(&mut self, waker: Waker, thread: ThreadId) -> MemberId {
         self.open += 1;
+        *self.by_thread.entry(thread).or_default() += 1;
         let (notices, pools_with_mail) = Default::default();
         self.boxes.insert(Mailbox { waker, thread, notices, pools_with_mail, is_open: true })
     }
@@ -41,7 +43,13 @@ impl Mailboxes {
 
     pub fn remove(&mut self, member: MemberId) {
         self.close(member);
-        self.boxes.remove(member);
+        let thread = self.boxes.remove(member).thread;
+        let others = self.by_thread.remove(&thread).unwrap_or(1) - 1;
+        self.by_thread.extend((others > 0).then_some((thread, others)));
+    }
+
+    pub fn spans_threads(&self) -> bool {
+        self.by_thread.len() > 1
     }
 
     pub fn count_open(&self) -> u64 {

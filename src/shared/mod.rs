@@ -8,7 +8,9 @@
 
 mod accounts;
 mod counter;
-mod index;
+mod hub;
+mod ledger;
+pub mod limits;
 mod link;
 mod mailboxes;
 pub mod process;
@@ -19,28 +21,28 @@ mod tests;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use accounts::{AccountId, Accounts, Mail};
+use hub::{Backend, Hub, Outlook};
+pub use ledger::TooManyQuotas;
+pub use limits::Limits;
+use limits::Update;
 pub use link::Link;
 use mailboxes::MemberId;
 pub use mailboxes::{PoolId, Waker};
 
-use crate::scheduler::limits::Rate;
-use crate::scheduler::sharing::{Demand, Returns};
+use crate::scheduler::message::Millis;
+use crate::scheduler::sharing::SharedKey;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Limits {
-    pub concurrency: u64,
-    pub rate: Option<Rate>,
-}
-
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub enum Request {
-    /// `None` leaves a value as it is.
-    Update {
-        concurrency: Option<u64>,
-        rate: Option<Option<Rate>>,
+    Update(Update),
+    /// For the whole limit, without a key.
+    Cooldown {
+        key: Option<SharedKey>,
+        duration: Millis,
     },
     Stats,
+    /// Answered once the backend has all that has been given back.
+    Flush,
     Leave,
 }
 
@@ -62,65 +64,7 @@ pub enum Notice {
     Available,
 }
 
-/// Where permits come from. A grant is as many permits as a task weighs, and one start; a retry's has weight 0.
-pub trait Backend: Send {
-    fn take(&mut self, weight: u64, now: Instant) -> bool;
-    fn give_back(&mut self, returns: Returns, now: Instant);
-    /// Called when the accounts have taken all they can, with whatever they still want.
-    fn settle(&mut self, accounts: &Accounts, now: Instant) -> Outlook;
-    /// Answers with a `Notice::Reply`, now or later.
-    fn request(&mut self, accounts: &mut Accounts, member: MemberId, id: u32, request: Request, now: Instant);
-}
-
-pub struct Outlook {
-    /// The number of the latest single try that has been considered.
-    pub considered: u64,
-    /// When to ask again, if time alone will allow a grant and nobody will say so.
-    pub ask_again_at: Option<Instant>,
-}
-
-pub struct Hub<B: ?Sized> {
-    accounts: Accounts,
-    /// Whether the last outlook had a time to ask again.
-    awaits_time: bool,
-    backend: B,
-}
-
 type Shared<B = dyn Backend> = Arc<Mutex<Hub<B>>>;
-
-impl<B> Hub<B> {
-    fn new(backend: B) -> Self {
-        Self { accounts: Accounts::default(), awaits_time: false, backend }
-    }
-}
-
-impl<B: Backend + ?Sized> Hub<B> {
-    /// For a member on the calling thread.
-    fn admit(&mut self, waker: Waker) -> MemberId {
-        self.accounts.members.add(waker, std::thread::current().id())
-    }
-
-    fn exchange(&mut self, account: AccountId, demand: Demand, now: Instant) -> Mail {
-        let returns = self.accounts.report(account, demand, now);
-        self.backend.give_back(returns, now);
-        // What time brings may reach a pool that has only come to read a count, and would not act on it unless woken.
-        self.distribute((!self.awaits_time).then_some(account), now);
-        self.accounts.collect(account)
-    }
-
-    fn give_back(&mut self, returns: Returns, now: Instant) {
-        self.backend.give_back(returns, now);
-        self.distribute(None, now);
-    }
-
-    /// Call it after any change. `awake` will act on its mail without a wake-up.
-    fn distribute(&mut self, awake: Option<AccountId>, now: Instant) {
-        self.accounts.serve(|weight| self.backend.take(weight, now), awake);
-        let outlook = self.backend.settle(&self.accounts, now);
-        self.awaits_time = outlook.ask_again_at.is_some();
-        self.accounts.announce(&outlook, awake);
-    }
-}
 
 /// A panic on one thread must not take every other thread's permits with it.
 fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -136,18 +80,30 @@ pub struct Member {
 impl Member {
     /// Opens an account for one more pool.
     pub fn link(&self, pool: PoolId) -> Link {
-        Link { account: lock(&self.hub).accounts.open(self.id, pool), hub: Arc::clone(&self.hub) }
+        let account = lock(&self.hub).accounts.open(self.id, pool);
+        Link::new(Arc::clone(&self.hub), account)
     }
 
     pub fn request(&self, id: u32, request: Request) {
         let hub = &mut *lock(&self.hub);
-        let now = Instant::now();
-        if let Request::Leave = request {
-            let returns = hub.accounts.close_member(self.id);
-            hub.backend.give_back(returns, now);
-        }
-        hub.backend.request(&mut hub.accounts, self.id, id, request, now);
-        hub.distribute(None, now);
+        hub.request(self.id, id, request, Instant::now());
+    }
+
+    /// Whether the rules in force have a quota of this name.
+    pub fn has_quota(&self, name: &str) -> bool {
+        lock(&self.hub).backend.ledger().limits().quota_names().any(|known| known == name)
+    }
+
+    pub fn has_keys(&self) -> bool {
+        lock(&self.hub).backend.ledger().limits().per_key.is_some()
+    }
+
+    /// Returns the names of all the limit's quotas, by number.
+    pub fn number_quotas(&self, names: &[String]) -> Result<Vec<String>, TooManyQuotas> {
+        let mut hub = lock(&self.hub);
+        hub.backend.ledger().add_names(names.iter().map(String::as_str))?;
+        hub.distribute(Instant::now());
+        Ok(hub.backend.ledger().names().to_vec())
     }
 
     pub fn take_notices(&self) -> Vec<Notice> {
@@ -163,8 +119,9 @@ impl Member {
 impl Drop for Member {
     fn drop(&mut self) {
         let mut hub = lock(&self.hub);
-        let returns = hub.accounts.close_member(self.id);
+        let now = Instant::now();
+        hub.accounts.close_member(self.id, now);
         hub.accounts.members.remove(self.id);
-        hub.give_back(returns, Instant::now());
+        hub.distribute(now);
     }
 }

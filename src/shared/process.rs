@@ -5,61 +5,60 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use super::accounts::Accounts;
-use super::counter::Counter;
+use super::ledger::Ledger;
 use super::mailboxes::MemberId;
-use super::{Backend, Hub, Limits, Member, Notice, Outlook, Request, Shared, Totals, Waker, lock};
-use crate::scheduler::sharing::Returns;
+use super::{Backend, Hub, Limits, Member, Notice, Request, Shared, Totals, Waker, lock};
 
 /// Kept while the process lives, so that a worker's restart undoes no update and forgets no start.
 static HUBS: Mutex<BTreeMap<String, Shared<Local>>> = Mutex::new(BTreeMap::new());
 
 pub(super) struct Local {
     declared: Limits,
-    counter: Counter,
+    ledger: Ledger,
 }
 
 impl Local {
     pub(super) fn new(limits: Limits, now: Instant) -> Self {
-        Self { declared: limits, counter: Counter::new(limits, now) }
+        Self { declared: limits.clone(), ledger: Ledger::new(limits, None, now) }
     }
 }
 
 pub fn join(name: String, limits: Limits, waker: Waker) -> Member {
-    let new_hub = || Arc::new(Mutex::new(Hub::new(Local::new(limits, Instant::now()))));
+    let new_hub = || Arc::new(Mutex::new(Hub::new(Local::new(limits.clone(), Instant::now()))));
     let shared = Arc::clone(lock(&HUBS).entry(name).or_insert_with(new_hub));
     let mut hub = lock(&shared);
-    if std::mem::replace(&mut hub.backend.declared, limits) != limits {
-        hub.backend.counter.set_limits(limits);
-        hub.distribute(None, Instant::now());
+    if hub.backend.declared != limits {
+        let now = Instant::now();
+        hub.backend.declared = limits.clone();
+        hub.backend.ledger.set_limits(limits, now);
+        hub.distribute(now);
     }
     Member { id: hub.admit(waker), hub: shared.clone() }
 }
 
 impl Backend for Local {
-    fn take(&mut self, weight: u64, now: Instant) -> bool {
-        let allowed = self.counter.allows(weight, now);
-        if allowed {
-            self.counter.take(weight);
-        }
-        allowed
+    fn ledger(&mut self) -> &mut Ledger {
+        &mut self.ledger
     }
 
-    fn give_back(&mut self, returns: Returns, now: Instant) {
-        self.counter.give_back(returns, now);
+    fn decides_locally(&self) -> bool {
+        true
     }
 
-    fn settle(&mut self, _: &Accounts, _: Instant) -> Outlook {
-        Outlook { considered: u64::MAX, ask_again_at: self.counter.rate_opens_at() }
+    fn lacks_timer(&self) -> bool {
+        true
+    }
+
+    fn settle(&mut self, _: &Accounts, now: Instant) -> u64 {
+        while self.ledger.forget_a_key(now).is_some() {}
+        u64::MAX
     }
 
     fn request(&mut self, accounts: &mut Accounts, member: MemberId, id: u32, request: Request, now: Instant) {
-        let mut limits = self.counter.limits();
-        if let Request::Update { concurrency, rate } = request {
-            limits =
-                Limits { concurrency: concurrency.unwrap_or(limits.concurrency), rate: rate.unwrap_or(limits.rate) };
-            self.counter.set_limits(limits);
+        if let Request::Update(update) = request {
+            self.ledger.set_limits(self.ledger.limits().updated(update), now);
         }
-        let totals = Totals { concurrency: limits.concurrency, ..accounts.totals(now) };
+        let totals = Totals { concurrency: self.ledger.limits().whole.concurrency, ..accounts.totals(now) };
         accounts.members.notify(member, Notice::Reply(id, Ok(totals)));
     }
 }

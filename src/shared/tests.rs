@@ -40,7 +40,7 @@ impl<B: Backend> Rig<B> {
 
 pub fn demand(wants: &[u64]) -> Demand {
     let (returns, queued) = (Returns::default(), wants.len() as u64);
-    Demand { returns, wants: wants.iter().copied().collect(), single_try: None, queued, oldest_wait: 0.0 }
+    Demand { returns, wants: wants.iter().copied().map(Into::into).collect(), queued, ..Demand::default() }
 }
 
 /// From a pool that has run one task of weight 1.
@@ -49,7 +49,7 @@ pub fn finished(wants: &[u64]) -> Demand {
 }
 
 fn local(concurrency: u64, rate: Option<Rate>, pools: u32) -> Rig<Local> {
-    Rig::new(|now| Local::new(Limits { concurrency, rate }, now), pools)
+    Rig::new(|now| Local::new(Limits::plain(concurrency, rate), now), pools)
 }
 
 /// The window is spent until 1000, and each pool wants one permit.
@@ -95,8 +95,8 @@ fn the_timer_passes_on_when_its_pool_stops_waiting() {
     rig.woken();
     rig.exchange(0, demand(&[]), 1);
     assert_eq!(rig.woken(), [1]);
-    let returns = rig.hub.accounts.remove(1);
-    rig.hub.give_back(returns, rig.at(2));
+    rig.hub.accounts.remove(1, rig.at(2));
+    rig.hub.distribute(rig.at(2));
     assert_eq!(rig.woken(), [2]);
     assert_eq!(rig.exchange(2, demand(&[1]), 2).ask_again_at, Some(rig.at(1000)));
 }
@@ -128,18 +128,17 @@ fn wants_and_totals_follow_random_use() {
             let pool = random.usize(..8);
             lists[pool] = (0..random.usize(..4)).map(|_| random.u64(..4)).collect();
             lists[pool].sort_by_key(|weight| *weight > 0);
-            rig.hub.accounts.report(pool, demand(&lists[pool]), rig.at(0));
+            rig.hub.accounts.line_up(pool, demand(&lists[pool]), rig.at(0));
         }
         let (all, now) = (lists.concat(), rig.at(0));
         let accounts = &mut rig.hub.accounts;
         assert_eq!(accounts.totals(now).queued, all.len() as u64, "seed {seed}");
         let most = random.usize(..20);
         let (foretold, mut served) = (accounts.wants(most), Vec::new());
-        let take = |weight| {
-            served.push(weight);
-            true
-        };
-        accounts.serve(take, None);
+        while let Some((account, want)) = accounts.next_want() {
+            served.push(want.weight);
+            accounts.grant(account, 0, want, now);
+        }
         assert_eq!(foretold, served[..most.min(all.len())].to_vec(), "seed {seed}");
         let totals = accounts.totals(now);
         assert_eq!((totals.running, totals.queued), (all.iter().sum(), 0), "seed {seed}");

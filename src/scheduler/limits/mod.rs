@@ -5,6 +5,7 @@
 
 mod circuit;
 mod cooldown;
+mod held_key;
 mod pause;
 pub mod permits;
 mod quotas;
@@ -12,15 +13,17 @@ mod slots;
 mod window;
 
 use cooldown::Cooldown;
+use held_key::HeldKey;
 pub use pause::Pause;
 use permits::Permits;
 use quotas::Quotas;
 pub use quotas::{Cost, MOST_QUOTAS, NO_COST, Rates, UNIT_COST};
 pub use slots::{Slots, fits};
-pub use window::{Rate, Window};
+pub use window::{MOST_COST, Rate, Window};
 
 use super::breaker::Breaker;
 use super::message::{Millis, NEVER, UNLIMITED};
+use super::sharing::Role;
 
 /// What an attempt needs in order to start.
 #[derive(Clone, Copy)]
@@ -32,11 +35,12 @@ pub struct Need<'a> {
     pub cost: &'a Cost,
     /// It is part of a probe's work, so a breaker lets it through.
     pub joins_probe: bool,
+    pub is_borrower: bool,
 }
 
 impl<'a> Need<'a> {
     pub const fn new(weight: u64, cost: &'a Cost) -> Self {
-        Self { weight, claimed: 0, cost, joins_probe: false }
+        Self { weight, claimed: 0, cost, joins_probe: false, is_borrower: false }
     }
 
     /// Of a task that names no cost.
@@ -46,6 +50,14 @@ impl<'a> Need<'a> {
 
     pub fn of_retry(cost: &'a Cost) -> Self {
         Self::new(0, cost)
+    }
+
+    pub fn role(self) -> Role {
+        match self.weight {
+            1.. => Role::Waiter,
+            0 if self.is_borrower => Role::Borrower,
+            0 => Role::Retry,
+        }
     }
 }
 
@@ -179,7 +191,7 @@ limits! {
         Rate => rate: Window,
         Quota => quotas: Quotas,
         // Last, so that a pool asks for a permit only when it could use one.
-        Shared => permits: Option<Permits>,
+        Shared => permits: Option<Box<Permits>>,
     }
 }
 
@@ -191,6 +203,7 @@ limits! {
         Breaker => breaker: Option<Box<Breaker>>,
         Rate => rate: Window,
         Quota => quotas: Quotas,
+        Shared => shared: HeldKey,
     }
 }
 

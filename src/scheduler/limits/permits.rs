@@ -4,7 +4,8 @@
 use std::ops::AddAssign;
 
 use super::{Cost, Limit, Need, Room};
-use crate::scheduler::message::{Millis, NEVER};
+use crate::scheduler::message::{KeyId, Millis, NEVER};
+use crate::scheduler::sharing::{Holding, Outline, Spending, Want};
 
 /// Each permit is some weight and one start of the shared rate. A retry keeps its weight, so it asks for 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -30,18 +31,33 @@ impl AddAssign for Returns {
 
 #[derive(Default)]
 pub struct Permits {
-    /// The weight of the permit that has just been granted.
-    pub in_hand: Option<u64>,
+    pub outline: Outline,
+    /// The permit that has just been granted.
+    pub in_hand: Option<Want>,
+    /// The only key that it serves, if the limit has keys.
+    pub bound_to: Option<KeyId>,
     pub returns: Returns,
-    /// When the shared rate allows a start, if nobody will say so.
+    /// In the pool's own numbering of quotas.
+    pub reserved: Holding,
+    pub spendings: Vec<Spending>,
+    /// When the shared windows allow a start, if nobody will say so.
     pub ask_again_at: Option<Millis>,
+    pub polls_at: Option<Millis>,
 }
 
-impl Limit for Option<Permits> {
+impl Permits {
+    fn covers(&self, permit: &Want, need: Need) -> bool {
+        let is_paid = || self.outline.renumber(need.cost, 0.0).iter().zip(permit.cost()).all(|(due, paid)| due <= paid);
+        need.weight <= permit.weight && (permit.detail.is_none() || is_paid())
+    }
+}
+
+impl Limit for Option<Box<Permits>> {
     #[inline]
     fn blocks_until(&self, need: Need) -> Option<Millis> {
         let permits = self.as_ref()?;
-        permits.in_hand.is_none_or(|weight| weight < need.weight).then(|| permits.ask_again_at.unwrap_or(NEVER))
+        let is_covered = permits.in_hand.as_ref().is_some_and(|permit| permits.covers(permit, need));
+        (!is_covered).then(|| permits.ask_again_at.unwrap_or(NEVER))
     }
 
     /// Admission is local.
@@ -62,19 +78,22 @@ impl Limit for Option<Permits> {
 
     fn reserve(&mut self, need: Need) {
         if let Some(permits) = self {
-            permits.returns.weight += permits.in_hand.take().expect("a permit is in hand") - need.weight;
+            permits.returns.weight += permits.in_hand.take().expect("a permit is in hand").weight - need.weight;
+            permits.reserved.add(&Holding::of_attempt(need.cost));
         }
     }
 
-    fn confirm(&mut self, _: &Cost, _: Millis) {
+    fn confirm(&mut self, cost: &Cost, _: Millis) {
         if let Some(permits) = self {
             permits.returns.started += 1;
+            permits.reserved.subtract(&Holding::of_attempt(cost));
         }
     }
 
-    fn cancel(&mut self, _: &Cost) {
+    fn cancel(&mut self, cost: &Cost) {
         if let Some(permits) = self {
             permits.returns.unstarted += 1;
+            permits.reserved.subtract(&Holding::of_attempt(cost));
         }
     }
 }

@@ -15,7 +15,7 @@ const RESOLUTION: usize = 1000;
 const TOLERANCE: f64 = 1e-12;
 
 /// A larger amount counts as this, so that sums stay finite.
-const MOST_COST: f64 = (1u64 << 53) as f64;
+pub const MOST_COST: f64 = (1u64 << 53) as f64;
 
 records! {
     pub struct Rate {
@@ -78,11 +78,6 @@ impl Window {
         Some(self.entries.iter().find(frees_enough).or(last).map_or(NEVER, |entry| entry.to + rate.interval))
     }
 
-    /// When an exhausted window allows the next start. `NEVER` if it is not exhausted, or all of it is reserved.
-    pub fn opens_at(&self) -> Millis {
-        self.opens_for(1.0).unwrap_or(NEVER)
-    }
-
     /// When it will have forgotten everything.
     pub fn empties_at(&self) -> Option<Millis> {
         Some(self.entries.back()?.to + self.rate?.interval)
@@ -106,8 +101,9 @@ impl Window {
         self.entries.len()
     }
 
-    pub fn reserved(&self) -> u64 {
-        self.reservations
+    /// For an owner that counts its reservations itself.
+    pub fn set_reserved(&mut self, reservations: u64, amount: f64) {
+        (self.reservations, self.reserved) = (reservations, amount);
     }
 
     pub fn reserve_amount(&mut self, amount: f64) {
@@ -152,6 +148,16 @@ impl Window {
             self.entries.remove(place);
         }
         self.subtract(amount);
+    }
+
+    /// The same, where only the earliest time at which it can have been logged is known. To take it from an earlier entry
+    /// than its own errs on the downstream's side.
+    pub fn refund_from(&mut self, earliest: Millis, mut amount: f64) {
+        let first = self.entries.partition_point(|entry| entry.to < earliest);
+        while let Some(entry) = self.entries.get(first).copied().filter(|_| amount > 0.0) {
+            self.refund(entry.to, amount);
+            amount -= entry.amount;
+        }
     }
 
     fn subtract(&mut self, amount: f64) {

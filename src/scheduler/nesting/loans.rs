@@ -8,8 +8,7 @@ use super::FamilyId;
 use crate::scheduler::Scheduler;
 use crate::scheduler::breaker::Circuit;
 use crate::scheduler::limits::{Need, fits};
-use crate::scheduler::message::{Load, Millis, NEVER, NO_KEY, RunId, Ticket};
-use crate::scheduler::retries::SOON;
+use crate::scheduler::message::{KeyId, Load, Millis, NEVER, NO_KEY, RunId, Ticket};
 use crate::scheduler::runs::{Held, Run};
 
 impl Scheduler {
@@ -32,6 +31,9 @@ impl Scheduler {
                 self.queue.note_held(ticket);
             } else if self.limits.block(self.need_of_borrower(ticket)).is_none() {
                 let key = self.tickets.waiter(ticket).load.key;
+                if self.permit_key().is_some_and(|bound| bound != key) {
+                    return;
+                }
                 if !self.start_overdue_retries(key) {
                     self.lend(lender, ticket);
                 }
@@ -39,6 +41,23 @@ impl Scheduler {
                 return;
             }
         }
+    }
+
+    /// With a permit for this key in hand.
+    pub(in crate::scheduler) fn start_borrower_of(&mut self, key: KeyId) {
+        let is_of_key = |(_, ticket)| self.tickets.find_waiter(ticket).is_some_and(|waiter| waiter.load.key == key);
+        let ready = self.families.iter().flat_map(|families| &families.ready);
+        let Some(place) = ready.into_iter().position(|family| self.next_loan(*family).is_some_and(is_of_key)) else {
+            return;
+        };
+        self.families().ready.make_contiguous()[..=place].rotate_right(1);
+        self.start_borrowers();
+    }
+
+    /// One for each family in which a loan may be possible.
+    pub(in crate::scheduler) fn next_borrowers(&self) -> impl Iterator<Item = Ticket> {
+        let ready = self.families.iter().flat_map(|families| &families.ready);
+        ready.filter_map(|family| Some(self.next_loan(*family)?.1))
     }
 
     /// A borrower that awaits a probe's verdict must not hold back that probe's children. False if nothing has moved.
@@ -102,13 +121,13 @@ impl Scheduler {
     fn key_holds_borrower_until(&mut self, ticket: Ticket) -> Option<Millis> {
         let Load { key, weight } = Some(self.tickets.waiter(ticket).load).filter(|load| load.key != NO_KEY)?;
         let (slots, families) = (self.queue.key(key).limits.slots, self.families());
-        let at_work = i128::from(slots.used()) + families.corrections.get(&key).unwrap_or(&0);
-        if families.borrowers.is_behind(ticket) || !fits(weight, at_work as u64, slots.limit) {
+        if families.borrowers.is_behind(ticket) || !fits(weight, families.at_work(key, slots.used()), slots.limit) {
             return Some(NEVER);
         }
         let Need { joins_probe, cost: &cost, .. } = self.need_of_borrower(ticket);
-        let until = self.queue.key_blocks_until(key, Need { joins_probe, ..Need::of_retry(&cost) })?;
-        Some(if until < NEVER { until } else { self.now + SOON })
+        let until =
+            self.queue.key_blocks_until(key, Need { joins_probe, is_borrower: true, ..Need::of_retry(&cost) })?;
+        Some(self.next_look_at(key, until))
     }
 
     fn lend(&mut self, lender: RunId, ticket: Ticket) {

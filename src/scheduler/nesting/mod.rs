@@ -68,6 +68,11 @@ impl Families {
         self.ready.len()
     }
 
+    /// The weight of a key's tasks that do not await children, where `used` of its slots are taken.
+    pub fn at_work(&self, key: KeyId, used: u64) -> u64 {
+        (i128::from(used) + self.corrections.get(&key).unwrap_or(&0)) as u64
+    }
+
     pub fn next_opening(&self) -> Millis {
         self.borrowers.openings.next()
     }
@@ -213,6 +218,7 @@ impl Scheduler {
         if change < 0 {
             families.wake(key);
         }
+        self.shared_keys.iter_mut().for_each(|keys| keys.touch(key));
     }
 
     fn add_member(&mut self, ticket: Ticket, family: FamilyId) {

@@ -41,7 +41,7 @@ impl Queue {
         self.victim_of_key(self.places[newcomer as usize].key, overflow).unwrap_or(newcomer)
     }
 
-    fn victim_of_key(&self, key: KeyId, overflow: Overflow) -> Option<Ticket> {
+    pub fn victim_of_key(&self, key: KeyId, overflow: Overflow) -> Option<Ticket> {
         self.victim_among(&[&self.keys.get(key).group.evictable], overflow)
     }
 

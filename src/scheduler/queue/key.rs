@@ -22,6 +22,8 @@ pub struct Key {
     /// Its own, so that an overloaded key turns round and the others do not.
     pub direction: Direction,
     pub(super) offer: Option<Place>,
+    /// The waiter whose place that is.
+    pub(super) offered: Option<Ticket>,
     /// The waiters that want to hear when the key holds them back.
     pub(super) watchers: List,
     /// A costly waiter that its quota is being gathered for. Newest first, every cheaper newcomer would pass it.

@@ -133,6 +133,7 @@ impl Keys {
             places[watcher as usize].watches_key = false;
             self.held.push(watcher);
         }
+        key.offered = next;
         let stale = std::mem::replace(&mut key.offer, offer);
         let is_evictable = |offer: Option<Place>| u32::from(offer.is_some_and(|place| !place.pinned));
         self.evictable_offers = self.evictable_offers + is_evictable(offer) - is_evictable(stale);
@@ -171,6 +172,10 @@ impl Keys {
         self.evictable_offers > 0
             || !self.pinned_offers.is_empty()
             || self.fair.as_ref().is_some_and(|fair| fair.offers_any())
+    }
+
+    pub fn offer_of(&self, id: KeyId) -> Option<Ticket> {
+        self.keys.get(id as usize)?.offered
     }
 
     pub fn offers_evictable(&self) -> bool {

@@ -286,6 +286,15 @@ impl Queue {
         self.gathering.filter(stays_first).or(next)
     }
 
+    /// The same, of one key or of those without one.
+    pub fn next_of(&self, key: KeyId) -> Option<Ticket> {
+        let of_key = || match self.tracks(key) {
+            true => self.keys.offer_of(key),
+            false => self.keyless.next(self.direction, &self.places),
+        };
+        self.next().filter(|next| self.places[*next as usize].key == key).or_else(of_key)
+    }
+
     pub fn is_fifo(&self) -> bool {
         self.order == Order::Fifo
     }

@@ -13,7 +13,7 @@ fn a_full_batch_keeps_nobody_from_a_permit() {
     let task = pool.submit(PLAIN, NO_KEY);
     for weight in [2, 1] {
         assert_eq!(pool.scheduler.take_demand(1).wants, [weight]);
-        pool.scheduler.grant(weight);
+        pool.scheduler.grant(weight.into());
         pool.advance(0.0);
     }
     assert_eq!([first, second, task].map(|ticket| pool.run_of(ticket).is_some()), [true, false, true]);

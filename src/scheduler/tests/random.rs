@@ -344,10 +344,10 @@ impl Player {
     fn grant(&mut self, weight: Option<u64>) {
         let demand = self.scheduler.take_demand(8);
         self.returned += demand.returns;
-        assert_eq!(demand.wants.front().copied(), self.model.want());
+        assert_eq!(demand.wants.front().map(|want| want.weight), self.model.want());
         if let Some(weight) = weight.or(self.model.want()) {
             self.granted += Returns::unused(weight);
-            self.scheduler.grant(weight);
+            self.scheduler.grant(weight.into());
             self.model.grant(weight);
         }
     }

@@ -88,7 +88,7 @@ fn starts_reported_in_reverse_take_bounded_memory() {
     let mut window = window(100_000, INTERVAL);
     (0..100_000).rev().for_each(|start| window.log(f64::from(start) / 100.0));
     assert!(window.len() <= 2002, "{} entries", window.len());
-    assert!((INTERVAL..=INTERVAL * 1.001).contains(&window.opens_at()));
+    assert!((INTERVAL..=INTERVAL * 1.001).contains(&window.opens_for(1.0).unwrap()));
 }
 
 #[test]

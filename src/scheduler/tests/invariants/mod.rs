@@ -128,9 +128,9 @@ impl Auditor {
         self.permits -= demand.returns.weight;
         assert_eq!(self.permits, self.books.slots_used(), "permits and slots differ");
         let is_spare = |weight: &u64| *weight == 0 || fits(*weight, self.permits, self.setup.permits);
-        if let Some(granted) = weight.or(demand.wants.front().copied()).filter(is_spare) {
+        if let Some(granted) = weight.or(demand.wants.front().map(|want| want.weight)).filter(is_spare) {
             self.permits += granted;
-            self.scheduler.grant(granted);
+            self.scheduler.grant(granted.into());
             self.listen();
         }
     }

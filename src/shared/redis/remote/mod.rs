@@ -2,32 +2,41 @@
 //! and answers.
 
 mod calls;
+mod keys;
+mod news;
 mod next_call;
 mod outbox;
 mod settings;
 mod share;
+mod spent;
 mod stock;
 #[cfg(test)]
 mod tests;
 mod told;
 
+use std::sync::Arc;
 use std::time::Instant;
 
+use tokio::sync::Notify;
+
 use self::calls::Calls;
+use self::keys::Keys;
 use self::next_call::NextCall;
-use self::outbox::Outbox;
+use self::outbox::{Asked, Outbox};
 use self::settings::Settings;
 use self::share::Share;
 use self::stock::Stock;
 use self::told::{LAZILY, Told};
 use super::{Departure, Timing};
-use crate::scheduler::sharing::Returns;
+use crate::scheduler::limits::NO_COST;
+use crate::scheduler::sharing::Want;
 use crate::shared::accounts::Accounts;
-use crate::shared::counter::Counter;
+use crate::shared::counter::by_window;
+use crate::shared::ledger::{Change, Ledger};
 use crate::shared::mailboxes::MemberId;
-use crate::shared::{Backend, Limits, Notice, Outlook, Request, Totals};
+use crate::shared::{Backend, Limits, Notice, Request, Totals};
 
-const MOST_WANTS: u64 = 256;
+const MOST_WANTS: usize = 256;
 
 #[derive(PartialEq)]
 pub enum Reach {
@@ -41,19 +50,27 @@ pub struct Remote {
     pub reach: Reach,
     pub next_call: NextCall,
     /// Rings when `tick` has something to do sooner than it said.
-    pub tick_bell: std::sync::Arc<tokio::sync::Notify>,
-    lease_ends: Option<Instant>,
+    pub tick_bell: Arc<Notify>,
     /// Set when the last member has gone. A later one starts afresh.
     pub retired: bool,
     pub departure: Option<Departure>,
 
-    /// All that is in use. Its limits apply only while Redis is out of reach.
-    counter: Counter,
+    ticks_at: Option<Instant>,
+    lease_ends: Option<Instant>,
+    fallback: u64,
+    /// All that is in use. It decides only while Redis is out of reach.
+    ledger: Ledger,
     settings: Settings,
     stock: Stock,
+    /// How many of Redis's grants have gone to a pool.
+    taken: u64,
+    seen_events: u64,
     share: Share,
     told: Told,
+    keys: Keys,
     outbox: Outbox,
+    /// The first call that can carry all that has been given back.
+    returned_by: u64,
     calls: Calls,
 }
 
@@ -63,16 +80,22 @@ impl Remote {
             timing,
             reach: Reach::Connecting,
             next_call: NextCall::at(now),
-            tick_bell: Default::default(),
-            lease_ends: None,
+            tick_bell: Arc::default(),
             retired: false,
             departure: None,
-            counter: Counter::new(Limits { concurrency: fallback, ..limits }, now),
+            ticks_at: None,
+            lease_ends: None,
+            fallback,
+            ledger: Ledger::new(limits.clone(), Some(fallback), now),
             settings: Settings::declared(limits),
             stock: Stock::default(),
+            taken: 0,
+            seen_events: 0,
             share: Share::none(now),
             told: Told::default(),
+            keys: Keys::default(),
             outbox: Outbox::default(),
+            returned_by: 0,
             calls: Calls::default(),
         }
     }
@@ -82,76 +105,123 @@ impl Remote {
         self.next_call.bring_to(now);
     }
 
-    fn fallback(&self) -> u64 {
-        self.counter.limits().concurrency
-    }
-
     /// What a call made now would tell.
     fn to_tell(&self, accounts: &Accounts, Totals { queued, members, .. }: Totals) -> Told {
-        let wants = accounts.wants(self.settings.limits.concurrency.min(MOST_WANTS) as usize);
-        Told { wants, queued, members, last_try: accounts.last_try }
+        let limits = self.ledger.limits();
+        // With keys, those in front may all be held back.
+        let most = if limits.per_key.is_some() { u64::MAX } else { limits.whole.concurrency };
+        Told {
+            wants: accounts.wants(most.min(MOST_WANTS as u64) as usize),
+            queued,
+            members,
+            last_try: accounts.last_try,
+        }
     }
 
-    /// Under a rate, every start needs Redis.
+    /// Under a rate, a quota or a key's limit, every start needs Redis.
     fn take_freed(&mut self, weight: u64, now: Instant) -> bool {
-        let allowed = self.settings.limits.rate.is_none()
+        let allowed = self.ledger.limits().whole.rate.is_none()
             && weight <= self.stock.freed
-            && self.share.take(weight, self.counter.used, now);
+            && self.ledger.cooldown_left(None, now) == 0.0
+            && self.share.take(weight, self.ledger.whole.holding.weight, now);
         if allowed {
             self.stock.freed -= weight;
             self.next_call.bring_within(LAZILY, now);
         }
         allowed
     }
+
+    fn next_tick(&self, accounts: &Accounts) -> Option<Instant> {
+        self.lease_ends.into_iter().chain(accounts.reclaims_at()).min()
+    }
 }
 
 impl Backend for Remote {
-    fn take(&mut self, weight: u64, now: Instant) -> bool {
-        let allowed = match self.reach {
-            Reach::Down(_) => self.fallback() > 0 && self.counter.allows(weight, now),
-            Reach::Connecting | Reach::Up => self.stock.take_fresh(weight) || self.take_freed(weight, now),
-        };
-        if allowed {
-            self.counter.take(weight);
-        }
-        allowed
+    fn ledger(&mut self) -> &mut Ledger {
+        &mut self.ledger
     }
 
-    fn give_back(&mut self, returns: Returns, now: Instant) {
-        self.counter.give_back(returns, now);
-        self.stock.freed += returns.weight;
-        self.outbox.started += returns.started;
-        if returns.unstarted > 0 {
-            self.next_call.bring_to(now);
-        }
+    fn decides_locally(&self) -> bool {
+        matches!(self.reach, Reach::Down(_)) && self.fallback > 0
     }
 
-    fn settle(&mut self, accounts: &Accounts, now: Instant) -> Outlook {
+    fn take(&mut self, want: &Want, now: Instant) -> bool {
+        if want.detail.is_some() || matches!(self.reach, Reach::Down(_)) {
+            return false;
+        }
+        let is_fresh = self.stock.take_fresh(want.weight);
+        self.taken += u64::from(is_fresh);
+        is_fresh || self.take_freed(want.weight, now)
+    }
+
+    fn note(&mut self, change: &Change, now: Instant) {
+        let Self { ledger, outbox, keys, .. } = self;
+        let time = ledger.since_epoch(now);
+        match change {
+            Change::Returned(returns) => {
+                self.stock.freed += returns.weight;
+                outbox.spent.add(&ledger.bounds, by_window(returns.started, NO_COST), time, time);
+                if returns.unstarted > 0 {
+                    self.next_call.bring_to(now);
+                }
+            }
+            Change::Cost { .. } => return,
+            Change::Key { key, .. } => _ = keys.touch(key),
+            Change::Spent { key, starts, cost, earliest } => {
+                let earliest = ledger.since_epoch(*earliest);
+                outbox.spent.add(&ledger.bounds, by_window(0, cost), earliest, time);
+                if let Some((key, bounds)) = key.as_ref().and_then(|key| Some((key, ledger.bounds_for(key)?))) {
+                    keys.touch(key).spent.add(&bounds, by_window(*starts, cost), earliest, time);
+                }
+            }
+        }
+        self.returned_by = self.calls.serial + 1;
+    }
+
+    fn settle(&mut self, accounts: &Accounts, now: Instant) -> u64 {
         let totals = accounts.totals(now);
         if totals.members == 0 && !std::mem::replace(&mut self.retired, true) {
             self.departure = (self.reach == Reach::Up).then(Departure::begin);
             self.next_call.bring_to(now);
         }
+        while let Some(name) = self.ledger.forget_a_key(now) {
+            self.keys.expire(name);
+        }
+        self.keys.review(&self.ledger, accounts);
+        if let Some(at) = self.next_tick(accounts).filter(|at| self.ticks_at.is_none_or(|known| *at < known)) {
+            self.ticks_at = Some(at);
+            self.tick_bell.notify_one();
+        }
         let has_surplus = self.stock.clear();
         if let Reach::Down(_) = self.reach {
-            return Outlook { considered: u64::MAX, ask_again_at: self.counter.rate_opens_at() };
+            return u64::MAX;
         }
-        let holds_up_rate = self.settings.limits.rate.is_some() && self.outbox.started > 0;
-        if has_surplus || holds_up_rate {
+        if has_surplus || self.has_backlog() || self.outbox.has_cooldown || self.retired {
             self.next_call.bring_to(now);
         } else if self.next_call.due() > now
             && let Some(delay) = self.told.urgency(&self.to_tell(accounts, totals))
         {
             self.next_call.bring_within(delay, now);
         }
-        Outlook { considered: self.calls.considered, ask_again_at: None }
+        self.calls.considered
     }
 
     fn request(&mut self, accounts: &mut Accounts, member: MemberId, id: u32, request: Request, now: Instant) {
+        match &request {
+            Request::Cooldown { key: Some(key), .. } => {
+                let key = self.keys.find(key.name).unwrap_or(key).clone();
+                self.keys.touch(&key).has_cooldown = true;
+            }
+            Request::Cooldown { key: None, .. } => self.outbox.has_cooldown = true,
+            Request::Flush if self.calls.answered >= self.returned_by && self.told.wants.is_empty() => {
+                return accounts.members.notify(member, Notice::Reply(id, Ok(Totals::default())));
+            }
+            _ => {}
+        }
         if let Reach::Down(cause) = &self.reach {
             return accounts.members.notify(member, Notice::Reply(id, Err(cause.clone())));
         }
-        self.outbox.requests.push((member, id, request));
+        self.outbox.requests.push(Asked { member, id, request, is_repeated: false });
         self.next_call.bring_to(now);
     }
 }

@@ -1,27 +1,43 @@
-//! What a call must carry once, since no later report repeats it: requests, and the starts that were made.
+//! What a call must carry, since no later report repeats it: requests, a cooldown, and what was spent.
 
-use crate::scheduler::limits::Rate;
+use std::collections::BTreeMap;
+
+use super::spent::Spent;
+use crate::scheduler::sharing::{KeyName, SharedKey};
 use crate::shared::Request;
+use crate::shared::limits::Update;
 use crate::shared::mailboxes::MemberId;
+
+pub struct Asked {
+    pub member: MemberId,
+    pub id: u32,
+    pub request: Request,
+    /// A flush waits for a second call if the first brings permits that nobody wants.
+    pub is_repeated: bool,
+}
+
+/// Every call carries it as it is until one is answered, so that Redis can tell whether it has counted it.
+pub struct Parcel {
+    /// Of the first call that carried it.
+    pub serial: u64,
+    pub whole: Spent,
+    pub keys: BTreeMap<KeyName, (SharedKey, Spent)>,
+}
 
 #[derive(Default)]
 pub struct Outbox {
-    pub requests: Vec<(MemberId, u32, Request)>,
-    pub started: u64,
+    pub requests: Vec<Asked>,
+    pub has_cooldown: bool,
+    /// Of the whole limit, since the parcel was made.
+    pub spent: Spent,
+    pub parcel: Option<Parcel>,
 }
 
 impl Outbox {
-    /// The newest concurrency and the newest rate that the requests set.
-    pub fn update(&self) -> (Option<u64>, Option<Option<Rate>>) {
-        self.requests.iter().fold((None, None), |earlier, (_, _, request)| match *request {
-            Request::Update { concurrency, rate } => (concurrency.or(earlier.0), rate.or(earlier.1)),
-            Request::Stats | Request::Leave => earlier,
+    pub fn update(&self) -> Update {
+        self.requests.iter().fold(Update::default(), |earlier, asked| match &asked.request {
+            Request::Update(later) => earlier.then(later.clone()),
+            _ => earlier,
         })
-    }
-
-    /// Takes back what a failed call carried.
-    pub fn restore(&mut self, carried: Self) {
-        self.requests.extend(carried.requests);
-        self.started += carried.started;
     }
 }

@@ -1,4 +1,5 @@
-//! This process's copy of the limit's settings, from which Redis restores them if it has lost them.
+//! This process's copy of the limit's settings, from which Redis restores them if it has lost them. Those in force are
+//! in the ledger.
 
 use crate::shared::Limits;
 use crate::shared::redis::script::Answer;
@@ -7,22 +8,18 @@ pub struct Settings {
     /// Until Redis has heard it.
     pub declaration: Option<Limits>,
     pub last_declaration: Limits,
-    pub limits: Limits,
     pub changed_at: u64,
 }
 
 impl Settings {
     pub fn declared(limits: Limits) -> Self {
-        Self { declaration: Some(limits), last_declaration: limits, limits, changed_at: 0 }
+        Self { declaration: Some(limits.clone()), last_declaration: limits, changed_at: 0 }
     }
 
     /// `sent` is the declaration that the call carried. A member may have made another since.
-    pub fn adopt(&mut self, answer: &Answer, sent: Option<Limits>) {
-        *self = Self {
-            declaration: self.declaration.filter(|latest| Some(*latest) != sent),
-            last_declaration: answer.declaration,
-            limits: answer.limits,
-            changed_at: answer.changed_at,
-        };
+    pub fn adopt(&mut self, answer: &Answer, sent: Option<&Limits>) {
+        self.declaration.take_if(|latest| Some(&*latest) == sent);
+        self.last_declaration.clone_from(&answer.declaration);
+        self.changed_at = answer.changed_at;
     }
 }

@@ -26,6 +26,10 @@ impl Share {
         (self.permits, self.ends) = (permits, as_of + SHARE_LASTS);
     }
 
+    pub fn end(&mut self, now: Instant) {
+        self.ends = now;
+    }
+
     pub fn renew_spare(&mut self, now: Instant) {
         (self.spare_uses, self.spare_ends) = (SPARE_USES, now + SPARE_LASTS);
     }

@@ -3,13 +3,14 @@
 use std::time::{Duration, Instant};
 
 use super::Remote;
+use crate::scheduler::limits::Rate;
 use crate::scheduler::sharing::Returns;
+use crate::shared::Limits;
 use crate::shared::redis::Timing;
-use crate::shared::redis::script::{Answer, Granted, News};
+use crate::shared::redis::script::{Answer, Entry, When};
 use crate::shared::tests::{Rig, demand, finished};
-use crate::shared::{Limits, Totals};
 
-const LIMITS: Limits = Limits { concurrency: 4, rate: None };
+const LIMITS: Limits = Limits::plain(4, None);
 const LEASE: u64 = 10_000;
 
 fn rig(fallback: u64, pools: u32) -> Rig<Remote> {
@@ -18,16 +19,15 @@ fn rig(fallback: u64, pools: u32) -> Rig<Remote> {
 }
 
 /// So many grants of one permit in all.
-fn news(total: u64) -> News {
-    News { granted: Granted { weight: total, starts: total }, call_again_in: None }
+fn news(total: u64) -> String {
+    format!("{total} {total} -1")
 }
 
 impl Rig<Remote> {
     fn call(&mut self, sent_at: u64, answered_at: u64, granted: u64) {
         self.hub.begin_call(self.at(sent_at));
-        let (limits, declaration, totals) = (LIMITS, LIMITS, Totals::default());
-        let answer =
-            Answer { news: news(granted), limits, declaration, changed_at: 0, share: 2.0, processes: 2, totals };
+        let (limits, rest) = ("4 0 0".to_owned(), "2 1 0 0 0 0 0 0 0 0 1 1 0 0 0".to_owned());
+        let answer = Answer::parse([news(granted), limits.clone(), limits, rest]).unwrap();
         self.hub.end_call(answer, self.at(answered_at));
     }
 
@@ -79,11 +79,11 @@ fn a_grant_is_void_if_the_lease_ends_before_it_is_heard_or_collected() {
         let mut rig = rig(0, 1);
         rig.exchange(0, demand(&[1]), 0);
         rig.call(0, 0, 0);
-        rig.hub.hear(news(1), rig.at(heard_at));
+        rig.hub.hear_text(&news(1), rig.at(heard_at));
         rig.hub.check_lease(rig.at(LEASE));
-        assert_eq!(rig.exchange(0, demand(&[1]), LEASE).grants, []);
+        assert_eq!(rig.exchange(0, demand(&[1]), LEASE).grants.len(), 0);
         let report = rig.hub.begin_call(rig.at(LEASE));
-        assert_eq!((report.held, report.reserved, report.seen.starts), (0, 0, 1));
+        assert_eq!((report.held, report.reserved[0], report.seen.starts), (0, 0.0, 1));
     }
 }
 
@@ -96,14 +96,18 @@ fn a_freed_permit_is_passed_on_only_while_the_share_is_trusted() {
 }
 
 #[test]
-fn starts_that_a_failed_call_carried_are_reported_again() {
+fn starts_that_a_failed_call_carried_are_reported_again_with_their_age() {
     let mut rig = rig(0, 1).with_a_permit();
+    let (rate, now) = (Rate { limit: 5, interval: 1000.0 }, rig.at(50));
+    rig.hub.backend.ledger.set_limits(Limits::plain(4, Some(rate)), now);
     let mut started = demand(&[]);
     started.returns = Returns { weight: 0, started: 1, unstarted: 0 };
     rig.exchange(0, started, 60);
-    assert_eq!(rig.hub.begin_call(rig.at(70)).started, 1);
+    let first = rig.hub.begin_call(rig.at(70));
     rig.hub.lose_reach("down".into(), rig.at(80));
-    assert_eq!(rig.hub.begin_call(rig.at(90)).started, 1);
+    let second = rig.hub.begin_call(rig.at(90));
+    assert_eq!(second.spent_serial, first.serial);
+    assert!(matches!(second.spent[..], [Entry { window: 0, when: When::Age(30.0), amount: 1.0 }]));
 }
 
 #[test]
@@ -112,7 +116,7 @@ fn a_grant_wakes_one_pool_of_many() {
     (0..1000).for_each(|pool| drop(rig.exchange(pool, demand(&[1]), 0)));
     rig.call(0, 0, 0);
     for pool in 0..1000 {
-        rig.hub.hear(news(u64::from(pool) + 1), rig.at(1));
+        rig.hub.hear_text(&news(u64::from(pool) + 1), rig.at(1));
         assert_eq!(rig.woken(), [pool]);
     }
 }

@@ -3,12 +3,14 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use crate::scheduler::sharing::Want;
+
 /// How long news that frees nothing, such as the depth of the queue, may wait for a call to ride on.
 pub const LAZILY: Duration = Duration::from_millis(40);
 
 #[derive(Default)]
 pub struct Told {
-    pub wants: VecDeque<u64>,
+    pub wants: VecDeque<Want>,
     pub queued: u64,
     pub members: u64,
     pub last_try: u64,
@@ -18,6 +20,14 @@ impl Told {
     /// Redis drops a want when it grants it.
     pub fn note_grants(&mut self, count: u64) {
         self.wants.drain(..self.wants.len().min(count as usize));
+    }
+
+    pub fn note_grant(&mut self, permit: &Want) {
+        self.wants.iter().position(|want| want.is_like(permit)).map(|place| self.wants.remove(place));
+    }
+
+    pub fn note_held(&mut self, refused: &Want) {
+        self.wants.retain(|want| !want.is_behind(refused));
     }
 
     /// How soon Redis should hear `truth`, if it is news.

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::thread::ThreadId;
 use std::time::Instant;
 
-use super::accounts::AccountId;
+use super::AccountId;
 
 /// What one account adds to the index.
 #[derive(Clone, Copy, Default)]
@@ -12,6 +12,8 @@ pub struct Entry {
     pub running: u64,
     pub queued: u64,
     pub oldest: Option<Instant>,
+    /// When its first uncollected grant came.
+    pub granted_at: Option<Instant>,
     /// Its thread and its place in the rotation, while it wants something.
     pub place: Option<(ThreadId, u64)>,
     pub wants_retry: bool,
@@ -24,6 +26,7 @@ pub struct Index {
     pub running: u64,
     pub queued: u64,
     by_age: BTreeSet<(Instant, AccountId)>,
+    uncollected: BTreeSet<(Instant, AccountId)>,
     rotation: Line,
     /// These two are parts of `rotation`.
     retries: Line,
@@ -35,6 +38,7 @@ impl Index {
         self.running = self.running - old.running + new.running;
         self.queued = self.queued - old.queued + new.queued;
         rekey(&mut self.by_age, id, old.oldest, new.oldest);
+        rekey(&mut self.uncollected, id, old.granted_at, new.granted_at);
         let place = |entry: Entry| entry.place.map(|(_, place)| place);
         rekey(&mut self.rotation, id, place(old), place(new));
         rekey(&mut self.retries, id, place(old).filter(|_| old.wants_retry), place(new).filter(|_| new.wants_retry));
@@ -49,6 +53,10 @@ impl Index {
 
     pub fn oldest(&self) -> Option<Instant> {
         self.by_age.first().map(|(since, _)| *since)
+    }
+
+    pub fn first_uncollected(&self) -> Option<(Instant, AccountId)> {
+        self.uncollected.first().copied()
     }
 
     /// The accounts that want something, next first.

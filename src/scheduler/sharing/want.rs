@@ -1,0 +1,165 @@
+//! The words in which a pool speaks to a shared limit. Costs here are numbered as the limit numbers its quotas.
+
+use std::sync::Arc;
+
+use crate::scheduler::limits::{Cost, MOST_COST, MOST_QUOTAS, NO_COST};
+use crate::scheduler::message::{KeyId, KeyOverrides, Millis};
+
+/// A digest of a key's text, the same in every process.
+pub type KeyName = u128;
+
+pub fn key_name([high, low]: [u64; 2]) -> KeyName {
+    u128::from(high) << 48 | u128::from(low)
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SharedKey {
+    /// In the pool that speaks of it.
+    pub id: KeyId,
+    pub name: KeyName,
+    pub overrides: Option<Arc<KeyOverrides>>,
+}
+
+/// Who wants a permit. A key that holds one of these back also holds back the later ones, which need more of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    /// It has its slots.
+    Retry,
+    /// It has its parent's slots, and only the tasks that are at work fill its key.
+    Borrower,
+    Waiter,
+}
+
+/// A request for one permit, and the permit that answers it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Want {
+    /// 0 unless it is a waiter's.
+    pub weight: u64,
+    /// Only for a limit that has quotas or keys.
+    pub detail: Option<Arc<Detail>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Detail {
+    pub role: Role,
+    pub key: Option<SharedKey>,
+    pub key_weight: u64,
+    pub cost: Cost,
+}
+
+#[cfg(test)]
+impl PartialEq<u64> for Want {
+    fn eq(&self, weight: &u64) -> bool {
+        *self == Self::from(*weight)
+    }
+}
+
+#[cfg(test)]
+impl From<u64> for Want {
+    fn from(weight: u64) -> Self {
+        Self { weight, detail: None }
+    }
+}
+
+impl Want {
+    pub fn key(&self) -> Option<&SharedKey> {
+        self.detail.as_ref()?.key.as_ref()
+    }
+
+    pub fn key_name(&self) -> Option<KeyName> {
+        Some(self.key()?.name)
+    }
+
+    pub fn cost(&self) -> &Cost {
+        self.detail.as_ref().map_or(NO_COST, |detail| &detail.cost)
+    }
+
+    pub fn role(&self) -> Role {
+        self.detail.as_ref().map_or(if self.weight == 0 { Role::Retry } else { Role::Waiter }, |detail| detail.role)
+    }
+
+    /// Whether one's permit is of use to the other, if it is large enough.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.role() == other.role() && self.key_name() == other.key_name()
+    }
+
+    /// Whether a key that holds the other back holds this one back too.
+    pub fn is_behind(&self, held: &Self) -> bool {
+        self.key_name() == held.key_name() && self.role() >= held.role()
+    }
+
+    /// What its permit takes of its key.
+    pub fn of_key(&self) -> Holding {
+        let weight = self.detail.as_ref().map_or(0, |detail| detail.key_weight);
+        Holding { weight, at_work: weight, starts: 1, cost: *self.cost() }
+    }
+}
+
+/// What is taken of a limit, or of one of its keys.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Holding {
+    pub weight: u64,
+    /// For a key: the weight that does not await children.
+    pub at_work: u64,
+    /// The attempts that have a permit and have not been called, and their cost.
+    pub starts: u64,
+    pub cost: Cost,
+}
+
+impl Holding {
+    /// One part of this sum has changed.
+    pub fn replace(&mut self, from: &Self, to: &Self) {
+        self.weight = (self.weight + to.weight).saturating_sub(from.weight);
+        self.at_work = (self.at_work + to.at_work).saturating_sub(from.at_work);
+        self.starts = (self.starts + to.starts).saturating_sub(from.starts);
+        for (quota, sum) in self.cost.iter_mut().enumerate() {
+            // Rounding errors end with the last reservation.
+            *sum = if self.starts == 0 { 0.0 } else { (*sum + to.cost[quota] - from.cost[quota]).max(0.0) };
+        }
+    }
+
+    pub fn add(&mut self, part: &Self) {
+        self.replace(&Self::default(), part);
+    }
+
+    pub fn subtract(&mut self, part: &Self) {
+        self.replace(part, &Self::default());
+    }
+
+    pub fn of_attempt(cost: &Cost) -> Self {
+        Self { starts: 1, cost: cost.map(|amount| amount.min(MOST_COST)), ..Self::default() }
+    }
+}
+
+/// All that a pool now has of a key.
+pub struct KeyReport {
+    pub key: SharedKey,
+    pub holding: Holding,
+    /// Whether it still waits for the key to open.
+    pub is_held: bool,
+}
+
+/// A call, or a correction of its cost. An amount below 0 is a refund of what was spent at that time.
+pub struct Spending {
+    pub key: Option<SharedKey>,
+    pub at: Millis,
+    pub starts: u64,
+    pub cost: Cost,
+}
+
+/// What a limit needs to be told, beyond weights.
+#[derive(Clone, Copy, Default)]
+pub struct Outline {
+    pub has_keys: bool,
+    /// It has keys or quotas.
+    pub is_detailed: bool,
+    /// For each of its quotas, the pool's number for the same name.
+    pub numbers: [Option<usize>; MOST_QUOTAS],
+}
+
+impl Outline {
+    /// `unnamed` is the amount for a quota that the pool has never heard of.
+    pub fn renumber(&self, cost: &Cost, unnamed: f64) -> Cost {
+        self.numbers.map(|number| number.map_or(unnamed, |number| cost[number].clamp(-MOST_COST, MOST_COST)))
+    }
+}

@@ -1,0 +1,213 @@
+//! One pool's standing at a hub: what it wants, what it holds, and what it has yet to hear.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::thread::ThreadId;
+use std::time::{Duration, Instant};
+
+use super::index::Entry;
+use crate::scheduler::limits::{Cost, NO_COST};
+use crate::scheduler::message::Millis;
+use crate::scheduler::sharing::{Demand, Holding, KeyName, Returns, SharedKey, Want};
+use crate::shared::counter::{millis, to_millis};
+use crate::shared::ledger::{Change, Held};
+use crate::shared::mailboxes::{MemberId, PoolId};
+
+/// What a pool collects.
+#[derive(Default)]
+pub struct Mail {
+    pub grants: Vec<Want>,
+    /// The want that a key has held back, or with `None`, now lets through.
+    pub keys: BTreeMap<KeyName, (Want, Option<Held>)>,
+    pub single_tries_answered: u64,
+    pub ask_again_at: Option<Instant>,
+    pub lease_lost: bool,
+    pub closed: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Owner {
+    pub member: MemberId,
+    pub thread: ThreadId,
+    pub pool: PoolId,
+}
+
+#[derive(Default)]
+pub struct Account {
+    /// `None` once the member has closed.
+    pub owner: Option<Owner>,
+    /// Retries first.
+    pub wants: VecDeque<Want>,
+    /// In the rotation, lowest first. It counts only while there are wants.
+    pub place: u64,
+    /// The keys in whose lines it stands.
+    pub lines: BTreeSet<KeyName>,
+    pub mail: Mail,
+    /// When the first of the grants in the mail came.
+    pub granted_at: Option<Instant>,
+    /// Those that await an answer: the hub's number for each, and the pool's.
+    pub single_tries: VecDeque<(u64, u64)>,
+    pub queued: u64,
+    pub oldest: Option<Instant>,
+
+    /// What it would have to give back, uncollected grants included.
+    owed: Returns,
+    /// As last reported.
+    reserved_cost: Cost,
+    keys: BTreeMap<KeyName, (SharedKey, Holding)>,
+    /// The detailed grants that it has collected since. Its next report takes their place.
+    lent: Vec<Want>,
+    /// One moment on both clocks. The pool's reading is always the older, so this is the pair with the least lag.
+    clocks: Option<(Instant, Millis)>,
+}
+
+impl Account {
+    pub fn owned_by(owner: Option<Owner>) -> Self {
+        Self { owner, ..Self::default() }
+    }
+
+    pub fn entry(&self) -> Entry {
+        Entry {
+            running: self.owed.weight,
+            queued: self.queued.saturating_sub(self.mail.grants.len() as u64),
+            oldest: self.oldest,
+            granted_at: self.granted_at,
+            place: self.owner.filter(|_| !self.wants.is_empty()).map(|owner| (owner.thread, self.place)),
+            wants_retry: self.wants.front().is_some_and(|want| want.weight == 0),
+        }
+    }
+
+    /// The timer passes to whichever pool is now first on its thread.
+    pub fn move_to(&mut self, place: u64) {
+        self.place = place;
+        self.mail.ask_again_at = None;
+    }
+
+    pub fn grant(&mut self, permit: Want, now: Instant) {
+        self.owed += Returns::unused(permit.weight);
+        self.granted_at.get_or_insert(now);
+        self.mail.grants.push(permit);
+    }
+
+    pub fn collect(&mut self) -> Mail {
+        // A pool that wants nothing has no try left to answer.
+        if self.wants.is_empty()
+            && let Some((_, serial)) = self.single_tries.drain(..).next_back()
+        {
+            self.mail.single_tries_answered = serial;
+        }
+        self.granted_at = None;
+        self.lent.extend(self.mail.grants.iter().filter(|permit| permit.detail.is_some()).cloned());
+        Mail {
+            grants: std::mem::take(&mut self.mail.grants),
+            keys: std::mem::take(&mut self.mail.keys),
+            lease_lost: std::mem::take(&mut self.mail.lease_lost),
+            closed: self.owner.is_none(),
+            ..self.mail
+        }
+    }
+
+    /// What is added comes before what is taken away, so that no sum passes through 0.
+    pub fn take_in(&mut self, demand: &Demand, now: Instant, changes: &mut Vec<Change>) {
+        if self.clocks.is_none_or(|(instant, time)| to_millis(now - instant) < demand.now - time) {
+            self.clocks = Some((now, demand.now));
+        }
+        if demand.reserved_cost != self.reserved_cost {
+            let from = std::mem::replace(&mut self.reserved_cost, demand.reserved_cost);
+            changes.push(Change::Cost { from, to: demand.reserved_cost });
+        }
+        for report in &demand.keys {
+            let (key, to) = (report.key.clone(), report.holding);
+            let from = self.keys.remove(&key.name).map(|(_, holding)| holding).unwrap_or_default();
+            self.keys.extend((to != Holding::default()).then(|| (key.name, (key.clone(), to))));
+            changes.push(Change::Key { key, from, to });
+        }
+        changes.extend(demand.spendings.iter().map(|spending| Change::Spent {
+            key: spending.key.clone(),
+            starts: spending.starts,
+            cost: spending.cost,
+            earliest: self.no_later_than(spending.at).unwrap_or(now),
+        }));
+        self.lent.drain(..).for_each(|permit| release(&permit, changes));
+        self.give_back(demand.returns, changes);
+    }
+
+    /// The pool has not seen its mail yet, so it still asks for what that answers.
+    pub fn set_wants(&mut self, mut wants: VecDeque<Want>) {
+        for permit in &self.mail.grants {
+            wants.iter().position(|want| want.is_like(permit)).map(|served| wants.remove(served));
+        }
+        for (want, held) in self.mail.keys.values() {
+            match held {
+                Some(_) => wants.retain(|other| !other.is_behind(want)),
+                None if self.wants.contains(want) => wants.push_back(want.clone()),
+                None => {}
+            }
+        }
+        self.wants = wants;
+    }
+
+    /// Its pool will ask again when it next comes, and makes its single tries again.
+    pub fn withdraw(&mut self, changes: &mut Vec<Change>) {
+        for permit in std::mem::take(&mut self.mail.grants) {
+            release(&permit, changes);
+            self.give_back(Returns::unused(permit.weight), changes);
+        }
+        (self.granted_at, self.mail.single_tries_answered) = (None, 0);
+        self.single_tries.clear();
+        self.wants.clear();
+    }
+
+    /// For a limit that no longer has keys, and so will hear no more of them.
+    pub fn release_keys(&mut self, changes: &mut Vec<Change>) {
+        let keys = std::mem::take(&mut self.keys).into_values();
+        changes.extend(keys.map(|(key, from)| Change::Key { key, from, to: Holding::default() }));
+    }
+
+    /// A thread that was cut off may have made calls that it never reported, so they count against the windows.
+    pub fn close(mut self, now: Instant, changes: &mut Vec<Change>) {
+        self.withdraw(changes);
+        let spent =
+            |key: Option<&SharedKey>, starts, cost| Change::Spent { key: key.cloned(), starts, cost, earliest: now };
+        let mut rest = self.reserved_cost;
+        for (key, Holding { starts, cost, .. }) in self.keys.values() {
+            changes.push(spent(Some(key), *starts, *cost));
+            rest.iter_mut().zip(cost).for_each(|(rest, part)| *rest = (*rest - part).max(0.0));
+        }
+        changes.extend([spent(None, 0, rest), Change::Cost { from: self.reserved_cost, to: *NO_COST }]);
+        for permit in &self.lent {
+            changes.push(spent(permit.key(), 1, *permit.cost()));
+            release(permit, changes);
+        }
+        self.release_keys(changes);
+        changes.push(Change::Returned(Returns {
+            weight: self.owed.weight,
+            started: self.owed.unstarted,
+            unstarted: 0,
+        }));
+    }
+
+    fn give_back(&mut self, returns: Returns, changes: &mut Vec<Change>) {
+        self.owed.weight -= returns.weight;
+        self.owed.unstarted -= returns.started + returns.unstarted;
+        changes.extend((returns != Returns::default()).then_some(Change::Returned(returns)));
+    }
+
+    /// Of when the hub heard of what happened at this time on the pool's clock.
+    fn no_later_than(&self, at: Millis) -> Option<Instant> {
+        let (instant, time) = self.clocks?;
+        let instant = instant.checked_sub(Duration::from_micros(1))?;
+        if at < time { instant.checked_sub(millis(time - at)?) } else { instant.checked_add(millis(at - time)?) }
+    }
+}
+
+/// A permit's cost, and its part of its key.
+fn release(permit: &Want, changes: &mut Vec<Change>) {
+    if permit.detail.is_some() {
+        changes.push(Change::Cost { from: *permit.cost(), to: *NO_COST });
+        changes.extend(permit.key().cloned().map(|key| Change::Key {
+            key,
+            from: permit.of_key(),
+            to: Holding::default(),
+        }));
+    }
+}

@@ -1,0 +1,255 @@
+//! The pools on a hub, and which is served next.
+//!
+//! Pools are served round robin, one grant at a time. If the next pool wants more than is free, the others wait too, so
+//! a heavy task is never starved. Only closing a member, losing a lease and a change of rules visit every account.
+
+mod account;
+mod index;
+mod lines;
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+pub use account::Mail;
+use account::{Account, Owner};
+use index::Index;
+use lines::Lines;
+use slab::Slab;
+
+use super::counter::{millis, to_millis};
+use super::ledger::Change;
+use super::mailboxes::{Mailboxes, MemberId, PoolId};
+use super::{Outlook, Totals};
+use crate::scheduler::sharing::{Demand, Holding, Want};
+
+pub type AccountId = usize;
+
+/// A grant that has not been collected for this long goes back: its pool's event loop is blocked.
+pub const GRANT_KEPT: Duration = Duration::from_millis(250);
+
+#[derive(Default)]
+pub struct Accounts {
+    pub members: Mailboxes,
+    /// What the backend has yet to hear.
+    pub changes: Vec<Change>,
+    /// It will act on its mail without a wake-up.
+    pub awake: Option<AccountId>,
+    accounts: Slab<Account>,
+    index: Index,
+    lines: Lines,
+    last_place: u64,
+    /// The number of the latest report that held a new single try.
+    pub last_try: u64,
+    /// Those that have not been considered, oldest first. An account may have gone since.
+    open_tries: VecDeque<(u64, AccountId)>,
+}
+
+impl Accounts {
+    pub fn open(&mut self, member: MemberId, pool: PoolId) -> AccountId {
+        let owner = self.members.is_open(member).then(|| Owner { member, thread: self.members.thread(member), pool });
+        self.accounts.insert(Account::owned_by(owner))
+    }
+
+    pub fn is_closed(&self, id: AccountId) -> bool {
+        self.accounts[id].owner.is_none()
+    }
+
+    pub fn close_member(&mut self, member: MemberId, now: Instant) {
+        self.members.close(member);
+        self.ids_where(|owner| owner.member == member).into_iter().for_each(|id| self.close(id, now));
+    }
+
+    pub fn remove(&mut self, id: AccountId, now: Instant) {
+        self.close(id, now);
+        self.accounts.remove(id);
+    }
+
+    /// The first half of a report: what the pool has done.
+    pub fn take_in(&mut self, id: AccountId, demand: &Demand, now: Instant) {
+        for report in demand.keys.iter().filter(|report| !report.is_held) {
+            self.leave_line(id, report.key.name);
+        }
+        self.edit_with_changes(id, |account, changes| account.take_in(demand, now, changes));
+    }
+
+    /// The second half: what it wants.
+    pub fn line_up(&mut self, id: AccountId, demand: Demand, now: Instant) {
+        let Demand { wants, single_try, queued, oldest_wait, .. } = demand;
+        let back = self.next_place();
+        self.edit(id, |account| {
+            if account.wants.is_empty() {
+                account.move_to(back);
+            }
+            account.set_wants(wants);
+            account.queued = queued;
+            account.oldest = millis(oldest_wait).filter(|_| queued > 0).and_then(|waited| now.checked_sub(waited));
+        });
+        let Account { single_tries, mail, .. } = &mut self.accounts[id];
+        let known = single_tries.back().map_or(mail.single_tries_answered, |(_, serial)| *serial);
+        if let Some(serial) = single_try.filter(|serial| *serial > known) {
+            self.last_try += 1;
+            single_tries.push_back((self.last_try, serial));
+            self.open_tries.push_back((self.last_try, id));
+        }
+    }
+
+    pub fn collect(&mut self, id: AccountId) -> Mail {
+        self.edit(id, Account::collect)
+    }
+
+    /// Retries go first: they hold the very permits that the pool in front may be waiting for.
+    pub fn next_want(&self) -> Option<(AccountId, Want)> {
+        let id = self.index.retries().chain(self.index.rotation()).next()?;
+        Some((id, self.accounts[id].wants[0].clone()))
+    }
+
+    /// The want that a permit from Redis answers best, among the first `most` pools: its pool, its place and itself.
+    pub fn want_for(&self, permit: &Want, most: usize) -> Option<(AccountId, usize, &Want)> {
+        let like = || {
+            let wants = |id| self.accounts[id].wants.iter().enumerate().map(move |(place, want)| (id, place, want));
+            self.first_in_turn(most).flat_map(wants).filter(|(.., want)| want.detail.is_some() && want.is_like(permit))
+        };
+        like().find(|(.., want)| want.of_key() == permit.of_key()).or_else(|| like().next())
+    }
+
+    /// In answer to the account's want at this place.
+    pub fn grant(&mut self, id: AccountId, place: usize, permit: Want, now: Instant) {
+        let back = self.next_place();
+        self.edit(id, |account| {
+            account.wants.remove(place);
+            if permit.weight > 0 {
+                account.move_to(back);
+            }
+            account.grant(permit, now);
+        });
+        self.wake(id);
+    }
+
+    pub fn announce(&mut self, outlook: &Outlook) {
+        while let Some(&(number, id)) = self.open_tries.front().filter(|(number, _)| *number <= outlook.considered) {
+            self.open_tries.pop_front();
+            if let Some(account) = self.accounts.get_mut(id)
+                && let Some(&(_, serial)) = account.single_tries.front().filter(|(first, _)| *first == number)
+            {
+                account.single_tries.pop_front();
+                account.mail.single_tries_answered = serial;
+                self.wake(id);
+            }
+        }
+        // Any pool's exchange serves them all, so one timer would do, but for a thread whose event loop is blocked.
+        for id in self.index.first_of_each_thread() {
+            let Account { owner, mail, .. } = &mut self.accounts[id];
+            let known = std::mem::replace(&mut mail.ask_again_at, outlook.ask_again_at);
+            let is_news = outlook.ask_again_at.is_some_and(|at| Some(at) != known);
+            if let Some(owner) = owner.filter(|_| is_news && Some(id) != self.awake) {
+                self.members.wake(owner.member, owner.pool);
+            }
+        }
+    }
+
+    /// When `reclaim` next has something to do.
+    pub fn reclaims_at(&self) -> Option<Instant> {
+        self.index.first_uncollected().map(|(since, _)| since + GRANT_KEPT)
+    }
+
+    pub fn reclaim(&mut self, now: Instant) {
+        while let Some((_, id)) = self.index.first_uncollected().filter(|(since, _)| *since + GRANT_KEPT <= now) {
+            self.edit_with_changes(id, Account::withdraw);
+        }
+    }
+
+    /// Has every pool ask afresh. What none has collected goes back.
+    pub fn withdraw_all(&mut self, keeps_keys: bool) {
+        self.open_all_lines();
+        for id in self.ids_where(|_| true) {
+            self.edit_with_changes(id, |account, changes| {
+                account.withdraw(changes);
+                if !keeps_keys {
+                    account.release_keys(changes);
+                }
+            });
+            self.wake(id);
+        }
+    }
+
+    /// Tells every pool that its permits are void.
+    pub fn revoke(&mut self) {
+        self.withdraw_all(true);
+        self.accounts.iter_mut().for_each(|(_, account)| account.mail.lease_lost = true);
+    }
+
+    pub fn wake_all(&mut self) {
+        self.ids_where(|_| true).into_iter().for_each(|id| self.wake(id));
+    }
+
+    /// The first wants of all the pools, in the order in which they would be served. It visits `most` pools or fewer.
+    pub fn wants(&self, most: usize) -> VecDeque<Want> {
+        let of = |id: AccountId| self.accounts[id].wants.iter();
+        let retries = self.index.retries().flat_map(|id| of(id).take_while(|want| want.weight == 0));
+        let mut wants: VecDeque<_> = retries.take(most).cloned().collect();
+        let mut lists: VecDeque<_> =
+            self.index.rotation().take(most).map(|id| of(id).skip_while(|want| want.weight == 0)).collect();
+        while wants.len() < most
+            && let Some(mut list) = lists.pop_front()
+        {
+            if let Some(want) = list.next() {
+                wants.push_back(want.clone());
+                lists.push_back(list);
+            }
+        }
+        wants
+    }
+
+    /// Without the concurrency, which only the backend knows.
+    pub fn totals(&self, now: Instant) -> Totals {
+        Totals {
+            concurrency: 0,
+            running: self.index.running,
+            queued: self.index.queued,
+            oldest_wait: self.index.oldest().map_or(0.0, |since| to_millis(now.duration_since(since))),
+            members: self.members.count_open(),
+        }
+    }
+
+    /// The pools whose wants `wants` shows. One may come twice.
+    fn first_in_turn(&self, most: usize) -> impl Iterator<Item = AccountId> {
+        self.index.retries().take(most).chain(self.index.rotation().take(most))
+    }
+
+    fn close(&mut self, id: AccountId, now: Instant) {
+        for name in self.accounts[id].lines.clone() {
+            // Whoever stood behind it may fit.
+            let key = self.leave_line(id, name).and_then(|want| want.key().cloned());
+            self.changes.extend(key.map(|key| Change::Key { key, from: Holding::default(), to: Holding::default() }));
+        }
+        self.edit(id, std::mem::take).close(now, &mut self.changes);
+    }
+
+    fn edit<T>(&mut self, id: AccountId, change: impl FnOnce(&mut Account) -> T) -> T {
+        self.edit_with_changes(id, |account, _| change(account))
+    }
+
+    /// Every change that bears on an account's `entry` goes through here.
+    fn edit_with_changes<T>(&mut self, id: AccountId, change: impl FnOnce(&mut Account, &mut Vec<Change>) -> T) -> T {
+        let account = &mut self.accounts[id];
+        let old = account.entry();
+        let result = change(account, &mut self.changes);
+        self.index.replace(id, old, account.entry());
+        result
+    }
+
+    fn next_place(&mut self) -> u64 {
+        self.last_place += 1;
+        self.last_place
+    }
+
+    fn ids_where(&self, test: impl Fn(Owner) -> bool) -> Vec<AccountId> {
+        self.accounts.iter().filter(|(_, account)| account.owner.is_some_and(&test)).map(|(id, _)| id).collect()
+    }
+
+    fn wake(&mut self, id: AccountId) {
+        if let Some(owner) = self.accounts[id].owner.filter(|_| Some(id) != self.awake) {
+            self.members.wake(owner.member, owner.pool);
+        }
+    }
+}

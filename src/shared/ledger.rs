@@ -1,0 +1,243 @@
+//! A limit's rules, and all that this process uses of it. It decides for a process limit, and while Redis is out of reach.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use super::counter::{Bounds, Counter, by_window, millis, to_millis};
+use super::limits::{Limits, Rules};
+use crate::scheduler::limits::{Cost, MOST_QUOTAS, NO_COST};
+use crate::scheduler::message::Millis;
+use crate::scheduler::sharing::{Holding, KeyName, Returns, Role, SharedKey, Want};
+
+/// Something that a pool has done with its permits.
+pub enum Change {
+    Returned(Returns),
+    /// Of the attempts that have a permit and have not been called.
+    Cost {
+        from: Cost,
+        to: Cost,
+    },
+    Key {
+        key: SharedKey,
+        from: Holding,
+        to: Holding,
+    },
+    /// The whole limit's starts are in `Returned`. A refund is of something that was spent at `earliest` or later.
+    Spent {
+        key: Option<SharedKey>,
+        starts: u64,
+        cost: Cost,
+        earliest: Instant,
+    },
+}
+
+impl Change {
+    pub fn key(&self) -> Option<&SharedKey> {
+        match self {
+            Self::Key { key, .. } | Self::Spent { key: Some(key), .. } => Some(key),
+            _ => None,
+        }
+    }
+}
+
+/// A want does not fit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Held {
+    /// When to ask again, if time alone may help.
+    pub until: Option<Instant>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("Expected `quotas` to use at most {MOST_QUOTAS} names in a shared limit's life, got {0}")]
+pub struct TooManyQuotas(usize);
+
+#[derive(Default)]
+struct KeyCounter {
+    counter: Counter,
+    forgotten_at: Option<Instant>,
+}
+
+pub struct Ledger {
+    limits: Limits,
+    /// In place of the limit's own concurrency.
+    fallback: Option<u64>,
+    /// A quota's number is its place here.
+    names: Vec<String>,
+    /// Goes up when the pools must ask afresh, in other terms.
+    pub version: u64,
+    pub bounds: Bounds,
+    key_bounds: Option<Bounds>,
+    pub whole: Counter,
+    keys: BTreeMap<KeyName, KeyCounter>,
+    idle_keys: BTreeSet<(Instant, KeyName)>,
+    epoch: Instant,
+}
+
+impl Ledger {
+    /// Of more than `MOST_QUOTAS` names, the rest have no effect here.
+    pub fn new(limits: Limits, fallback: Option<u64>, epoch: Instant) -> Self {
+        let mut ledger = Self {
+            limits: limits.clone(),
+            fallback,
+            names: Vec::new(),
+            version: 0,
+            bounds: Bounds { concurrency: 0, rates: Default::default() },
+            key_bounds: None,
+            whole: Counter::default(),
+            keys: BTreeMap::new(),
+            idle_keys: BTreeSet::new(),
+            epoch,
+        };
+        ledger.set_limits(limits, epoch);
+        ledger
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    pub fn names(&self) -> &[String] {
+        &self.names
+    }
+
+    /// Numbers those that are new, or none of them.
+    pub fn add_names<'a>(&mut self, names: impl Iterator<Item = &'a str>) -> Result<(), TooManyQuotas> {
+        let new: BTreeSet<_> = names.filter(|name| !self.names.iter().any(|known| known == name)).collect();
+        if self.names.len() + new.len() > MOST_QUOTAS {
+            return Err(TooManyQuotas(self.names.len() + new.len()));
+        }
+        self.version += u64::from(!new.is_empty());
+        self.names.extend(new.into_iter().map(str::to_owned));
+        Ok(())
+    }
+
+    pub fn set_limits(&mut self, limits: Limits, now: Instant) {
+        limits.quota_names().for_each(|name| drop(self.add_names([name].into_iter())));
+        self.version += u64::from(limits != self.limits && (limits.is_detailed() || self.limits.is_detailed()));
+        self.key_bounds = limits.per_key.as_ref().map(|rules| self.bounds_of(rules));
+        self.bounds = self.bounds_of(&limits.whole);
+        self.bounds.concurrency = self.fallback.unwrap_or(self.bounds.concurrency);
+        self.whole.set_bounds(&self.bounds, self.since_epoch(now));
+        self.limits = limits;
+    }
+
+    /// `None` if the limit has no keys.
+    pub fn bounds_for(&self, key: &SharedKey) -> Option<Bounds> {
+        let mut bounds = self.key_bounds?;
+        if let Some(overrides) = &key.overrides {
+            bounds.concurrency = overrides.concurrency.unwrap_or(bounds.concurrency);
+            let rates = [overrides.rate].into_iter().chain(overrides.quotas);
+            bounds.rates.iter_mut().zip(rates).for_each(|(default, rate)| *default = rate.or(*default));
+        }
+        Some(bounds)
+    }
+
+    pub fn holds(&mut self, want: &Want, now: Instant) -> Option<Held> {
+        let part = Holding { weight: want.weight, ..want.of_key() };
+        let until = self.whole.blocks_until(&part, Role::Waiter, self.since_epoch(now))?;
+        Some(Held { until: self.instant(until) })
+    }
+
+    pub fn key_holds(&mut self, want: &Want, now: Instant) -> Option<Held> {
+        let (key, time) = (want.key()?, self.since_epoch(now));
+        let bounds = self.bounds_for(key)?;
+        let counter = &mut self.keys.get_mut(&key.name)?.counter;
+        counter.set_bounds(&bounds, time);
+        let until = counter.blocks_until(&want.of_key(), want.role(), time)?;
+        Some(Held { until: self.instant(until) })
+    }
+
+    pub fn take(&mut self, want: &Want, now: Instant) {
+        self.whole.holding.add(&Holding { weight: want.weight, at_work: 0, ..want.of_key() });
+        if let Some(key) = want.key() {
+            self.change_key(key, now, |counter| counter.holding.add(&want.of_key()));
+        }
+    }
+
+    pub fn apply(&mut self, change: &Change, now: Instant) {
+        let time = self.since_epoch(now);
+        match change {
+            Change::Returned(Returns { weight, started, unstarted }) => {
+                self.whole.holding.subtract(&Holding {
+                    weight: *weight,
+                    starts: started + unstarted,
+                    ..Holding::default()
+                });
+                self.whole.spend(by_window(*started, NO_COST), time, time);
+            }
+            Change::Cost { from, to } => {
+                let of = |cost: &Cost| Holding { cost: *cost, ..Holding::default() };
+                self.whole.holding.replace(&of(from), &of(to));
+            }
+            Change::Key { key, from, to } => self.change_key(key, now, |counter| counter.holding.replace(from, to)),
+            Change::Spent { key, starts, cost, earliest } => {
+                let earliest = self.since_epoch(*earliest);
+                self.whole.spend(by_window(0, cost), earliest, time);
+                if let Some(key) = key {
+                    self.change_key(key, now, |counter| counter.spend(by_window(*starts, cost), earliest, time));
+                }
+            }
+        }
+    }
+
+    pub fn cool_down(&mut self, key: Option<&SharedKey>, duration: Millis, now: Instant) {
+        let until = self.since_epoch(now) + duration;
+        let extend = |counter: &mut Counter| counter.cooled_until = counter.cooled_until.max(until);
+        match key {
+            Some(key) => self.change_counter(key.name, extend),
+            None => extend(&mut self.whole),
+        }
+    }
+
+    /// What is left of a key's cooldown, or of the whole limit's.
+    pub fn cooldown_left(&self, key: Option<KeyName>, now: Instant) -> Millis {
+        let counter = key.map_or(Some(&self.whole), |name| self.keys.get(&name).map(|key| &key.counter));
+        counter.map_or(0.0, |counter| (counter.cooled_until - self.since_epoch(now)).max(0.0))
+    }
+
+    pub fn holding_of(&self, name: KeyName) -> Holding {
+        self.keys.get(&name).map(|key| key.counter.holding).unwrap_or_default()
+    }
+
+    /// Forgets an idle key whose past no longer matters, and names it.
+    pub fn forget_a_key(&mut self, now: Instant) -> Option<KeyName> {
+        self.idle_keys.first().filter(|(at, _)| *at <= now)?;
+        let (_, name) = self.idle_keys.pop_first()?;
+        self.keys.remove(&name);
+        Some(name)
+    }
+
+    pub fn since_epoch(&self, time: Instant) -> Millis {
+        to_millis(time.saturating_duration_since(self.epoch))
+    }
+
+    fn instant(&self, time: Millis) -> Option<Instant> {
+        self.epoch.checked_add(millis(time)?)
+    }
+
+    fn change_key(&mut self, key: &SharedKey, now: Instant, change: impl FnOnce(&mut Counter)) {
+        let (bounds, time) = (self.bounds_for(key), self.since_epoch(now));
+        self.change_counter(key.name, |counter| {
+            bounds.into_iter().for_each(|bounds| counter.set_bounds(&bounds, time));
+            change(counter);
+        });
+    }
+
+    fn change_counter(&mut self, name: KeyName, change: impl FnOnce(&mut Counter)) {
+        let KeyCounter { counter, forgotten_at } = self.keys.entry(name).or_default();
+        change(counter);
+        let until = millis(counter.remembers_until()).and_then(|until| self.epoch.checked_add(until));
+        let until = until.filter(|_| counter.holding == Holding::default());
+        if let Some(former) = std::mem::replace(forgotten_at, until) {
+            self.idle_keys.remove(&(former, name));
+        }
+        self.idle_keys.extend(until.map(|at| (at, name)));
+    }
+
+    fn bounds_of(&self, rules: &Rules) -> Bounds {
+        let rate_of = |name: &String| rules.quotas.iter().find(|(known, _)| known == name).map(|(_, rate)| *rate);
+        let rate =
+            |window: usize| window.checked_sub(1).map_or(rules.rate, |quota| self.names.get(quota).and_then(rate_of));
+        Bounds { concurrency: rules.concurrency, rates: std::array::from_fn(rate) }
+    }
+}

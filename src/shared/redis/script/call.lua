@@ -1,0 +1,55 @@
+-- One member's whole exchange with a limit: it states all that it holds and wants, and hears what it was granted.
+-- Stating totals, not changes, makes a lost, late or repeated call harmless, and rebuilds whatever Redis has lost.
+-- The script is the files of this folder, joined in the order that mod.rs gives. docs/redis-layout.md describes the keys.
+
+local WEEK = 7 * 24 * 3600 * 1000
+-- No span is longer, so that every time stays a whole number.
+local LONGEST = 2 ^ 42
+
+local STATE, MEMBERS, LEASES, ROTATION, STARTS, RESTING, DETAILS, KEY_RECORDS, KEY_EXPIRIES = unpack(KEYS)
+
+local function words(text)
+  local list = {}
+  for word in string.gmatch(text, '%S+') do list[#list + 1] = word end
+  return list
+end
+
+local function numbers(text)
+  local list = {}
+  for word in string.gmatch(text, '%S+') do list[#list + 1] = tonumber(word) end
+  return list
+end
+
+local function text(list)
+  local parts = {}
+  for index, number in ipairs(list) do parts[index] = string.format('%.17g', number) end
+  return table.concat(parts, ' ')
+end
+
+local function split(joined, separator)
+  local list = {}
+  for part in string.gmatch(joined .. separator, '([^' .. separator .. ']*)' .. separator) do list[#list + 1] = part end
+  return list
+end
+
+-- Amounts by the name of their window: `rate`, or a quota's.
+local function amounts(joined)
+  local by_name = {}
+  for name, amount in string.gmatch(joined, '(%S+) (%S+)') do by_name[name] = tonumber(amount) end
+  return by_name
+end
+
+local function add_amounts(sums, part, sign)
+  for name, amount in pairs(part) do sums[name] = math.max(0, (sums[name] or 0) + sign * amount) end
+end
+
+local me, channels, is_sharded = ARGV[1], ARGV[2], ARGV[9] == '1'
+local call = { declaration = ARGV[3], last_declaration = ARGV[4], last_limits = ARGV[5], update = ARGV[6] }
+call.serial, call.lease, call.seen_weight, call.seen_starts, call.seen_events, call.held, call.reserved, call.queued,
+  call.waited, call.handles, call.pause, call.wants_totals, call.last_changed, call.rests, call.spent_serial,
+  call.cooldown = unpack(numbers(ARGV[7]))
+call.weights, call.reserved_costs, call.spent, call.wants, call.keys = ARGV[8], ARGV[10], ARGV[11], ARGV[12], ARGV[13]
+local lease = call.lease
+
+local time = redis.call('TIME')
+local now = time[1] * 1000 + time[2] / 1000

@@ -1,0 +1,195 @@
+-- The records of the limit's keys: who holds what of each, its windows, and who stands in its line. A call reads only
+-- those that it names or serves, and a few that have expired. What a dead member held is dropped when it is next read.
+
+local BORROWER = 1
+-- It is in `keys` for as long as that has not been evicted.
+local MARK = '-'
+local SWEPT = 32
+local keys, key_count, rules_by_overrides = {}, 0, { [''] = per_key }
+-- By member and key: those that this call has taken out of a line.
+local let_through = {}
+
+-- Its weight, role, weight in its key, key, overrides and cost.
+local function parse_want(line)
+  local weight, role, key_weight, key, overrides, cost = string.match(line, '^(%S+) (%S+) (%S+) ([^|]+)|([^|]*)|(.*)')
+  return { line = line, weight = tonumber(weight), role = tonumber(role), key_weight = tonumber(key_weight),
+    key = per_key and key ~= '-' and key or nil, overrides = overrides, cost = amounts(cost) }
+end
+
+-- Removes the member's first want that `test` picks, or all of them.
+local function remove_wants(member, test, only_first)
+  local weights, lines, is_done = {}, {}, false
+  for index, line in ipairs(member.details.wants) do
+    local role, key = string.match(line, '^%S+ (%S+) %S+ ([^|]+)')
+    if not is_done and test(key, tonumber(role)) then
+      is_done = only_first
+    else
+      weights[#weights + 1], lines[#lines + 1] = member.wants[index], line
+    end
+  end
+  member.wants, member.details.wants = weights, lines
+end
+
+local function rules_for(overrides)
+  if not rules_by_overrides[overrides] then
+    local rules = parse_rules(overrides)
+    if rules.concurrency == 0 then rules.concurrency = per_key.concurrency end
+    for name, rate in pairs(per_key.rates) do rules.rates[name] = rules.rates[name] or rate end
+    rules_by_overrides[overrides] = rules
+  end
+  return rules_by_overrides[overrides]
+end
+
+-- The member that made this entry, unless it has been forgotten since.
+local function author(id, entry)
+  local member = find(id)
+  return member and member.details and member.details.epoch == entry.epoch and member
+end
+
+local function load_key(name, overrides)
+  local key = keys[name]
+  if not key then
+    local packed = redis.call('HGET', KEY_RECORDS, name)
+    key = packed and cmsgpack.unpack(packed) or { holders = {}, line = {}, windows = {}, cooled = 0, overrides = '' }
+    for id, holder in pairs(key.holders) do key.holders[id] = author(id, holder) and holder or nil end
+    for index = #key.line, 1, -1 do
+      local place = key.line[index]
+      if not author(place.id, place) or place.asks_at + lease < now then table.remove(key.line, index) end
+    end
+    keys[name], key_count = key, key_count + 1
+  end
+  key.overrides = overrides or key.overrides
+  key.windows = current(key.windows, rules_for(key.overrides).rates)
+  return key
+end
+
+local function holder_of(key, member)
+  key.holders[member.id] = key.holders[member.id] or { epoch = member.details.epoch, weight = 0, at_work = 0, reserved = {} }
+  return key.holders[member.id]
+end
+
+local function take_of_key(key, member, want)
+  local holder = holder_of(key, member)
+  holder.weight, holder.at_work = holder.weight + want.key_weight, holder.at_work + want.key_weight
+  for name in pairs(key.windows) do holder.reserved[name] = (holder.reserved[name] or 0) + (want.cost[name] or 1) end
+end
+
+local lease_ends = {}
+
+-- Nil if the want fits. Otherwise when to ask again: when time lets it through, or a holder's lease may have ended.
+local function key_opens(key, want)
+  local rules, used, reserved, recheck_at = rules_for(key.overrides), 0, {}, now + lease
+  for id, holder in pairs(key.holders) do
+    if find(id).handles > 0 then used = used + (want.role == BORROWER and holder.at_work or holder.weight) end
+    add_amounts(reserved, holder.reserved, 1)
+  end
+  local is_full = want.key_weight > 0 and used > 0 and used + want.key_weight > rules.concurrency
+  local at = all_open_for(key.windows, rules.rates, reserved, want.cost)
+  if key.cooled > now then at = math.max(at or 0, key.cooled) end
+  if not is_full and at ~= math.huge then return at and math.min(at, now + LONGEST) end
+  for id in pairs(key.holders) do
+    lease_ends[id] = lease_ends[id] or tonumber(redis.call('ZSCORE', LEASES, id)) or recheck_at
+    recheck_at = math.min(recheck_at, lease_ends[id])
+  end
+  return recheck_at
+end
+
+local function leave_line(key, id)
+  for index, place in ipairs(key.line) do
+    if place.id == id then return table.remove(key.line, index), index end
+  end
+end
+
+local function tell_held(member, want, at)
+  add_event(member, 'H ' .. want.role .. ' ' .. want.key .. ' ' .. text({ at }))
+end
+
+-- False if the key lets the want through. It does not overtake one in line that is too heavy to fit.
+local function hold_back(member, want)
+  local key, at = load_key(want.key, want.overrides), nil
+  for _, place in ipairs(key.line) do
+    if place.id == member.id then break end
+    local other = parse_want(place.want)
+    if other.role <= want.role then
+      at = key_opens(key, other)
+      break
+    end
+  end
+  at = at or key_opens(key, want)
+  if not at then return false end
+
+  edit(member, function() remove_wants(member, function(name, role) return name == want.key and role >= want.role end) end)
+  local _, index = leave_line(key, member.id)
+  table.insert(key.line, index or #key.line + 1, { id = member.id, epoch = member.details.epoch, want = want.line, asks_at = at })
+  let_through[member.id .. ' ' .. want.key] = nil
+  tell_held(member, want, at)
+  return true
+end
+
+-- After a change to the key. Those in line that fit now go back to the rotation.
+local function review_line(key)
+  local index, blocked_role, taken = 1, math.huge, {}
+  while key.line[index] do
+    local place = key.line[index]
+    local member, want = find(place.id), parse_want(place.want)
+    local at = want.role >= blocked_role and place.asks_at or key_opens(key, want)
+    if at then
+      blocked_role, index = math.min(blocked_role, want.role), index + 1
+      if at < place.asks_at - 1 and is_listening(member) then
+        place.asks_at = at
+        tell_held(member, want, at)
+      end
+    else
+      table.remove(key.line, index)
+      taken[#taken + 1] = is_listening(member) and { member, want } or nil
+    end
+  end
+  for _, pair in ipairs(taken) do
+    local member, want = pair[1], pair[2]
+    edit(member, function()
+      if not member.wants[1] then member.place = next_number() end
+      local place = want.weight == 0 and 1 or #member.wants + 1
+      table.insert(member.wants, place, want.weight)
+      table.insert(member.details.wants, place, want.line)
+    end)
+    let_through[member.id .. ' ' .. want.key] = member
+  end
+end
+
+local function save_keys()
+  if expected.keys <= now or not redis.call('HGET', KEY_RECORDS, MARK) then
+    has_lost, extends = has_lost or expected.keys > now, true
+    redis.call('HSET', KEY_RECORDS, MARK, '')
+  end
+  -- Neither served nor held again: the limit as a whole is what they wait for.
+  for pair, member in pairs(let_through) do add_event(member, 'O ' .. words(pair)[2]) end
+  for _, name in ipairs(redis.call('ZRANGE', KEY_EXPIRIES, '-inf', now, 'BYSCORE', 'LIMIT', 0, SWEPT + key_count)) do
+    load_key(name)
+  end
+
+  local records, expiries, gone = {}, {}, {}
+  for name, key in pairs(keys) do
+    local rates, needed_until = rules_for(key.overrides).rates, key.cooled
+    for window_name, window in pairs(key.windows) do
+      needed_until = math.max(needed_until, window[1] and window[#window - 1] + math.min(rates[window_name].interval, LONGEST) or 0)
+    end
+    if next(key.holders) or key.line[1] then needed_until = math.max(needed_until, now + 2 * lease) end
+    if needed_until > now then
+      records[#records + 1], records[#records + 2] = name, cmsgpack.pack(key)
+      expiries[#expiries + 1], expiries[#expiries + 2] = needed_until, name
+      keep_until(needed_until)
+    else
+      gone[#gone + 1] = name
+    end
+  end
+  if records[1] then
+    redis.call('HSET', KEY_RECORDS, unpack(records))
+    redis.call('ZADD', KEY_EXPIRIES, unpack(expiries))
+    redis.call('PEXPIREAT', KEY_EXPIRIES, sums.kept_until)
+  end
+  if gone[1] then
+    redis.call('HDEL', KEY_RECORDS, unpack(gone))
+    redis.call('ZREM', KEY_EXPIRIES, unpack(gone))
+  end
+  expected.keys = sums.kept_until
+end

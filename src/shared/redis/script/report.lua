@@ -1,0 +1,120 @@
+-- What the caller holds, has spent and wants.
+
+-- A call that left is remembered this long, in case it comes again.
+local REPEATS_END = 2000
+
+local before = find(me)
+if before and before.serial > call.serial then return redis.error_reply('SPILLWAY a later call has overtaken this one') end
+local earliest = end_leases()
+before = find(me)
+
+local was_resting = not before and redis.call('ZREM', RESTING, me) > 0
+local is_known = stored.version and (was_resting or (before and (before.details or not is_detailed))) and true or false
+local is_new = not (before and stored.version and earliest)
+if is_new then
+  local is_torn = count_again()
+  has_lost = has_lost or is_torn
+  -- The others that this member remembers are running tasks that are not counted yet.
+  if call.pause > 0 and (is_torn or not (earliest or was_resting)) then sums.paused_until = now + call.pause end
+end
+
+extends = extends or is_new or limits ~= stored.limits or call.declaration ~= ''
+keep_until(now + lease + longest)
+if call.cooldown > 0 then
+  cooled_until = math.max(cooled_until, now + math.min(call.cooldown, LONGEST))
+  sums.paused_until = math.max(sums.paused_until, cooled_until)
+  keep_until(cooled_until)
+end
+
+-- Every call carries what was spent until one is answered, with the number of the first that did.
+local is_unspent = not before or before.serial < call.spent_serial
+local has_spent = call.spent ~= '' or call.keys ~= ''
+count_starts(is_unspent and call.spent or '')
+if is_unspent then spend(quotas.windows, quota_rates, call.spent) end
+
+-- What was granted while this call was on its way is held as well, and is no longer wanted.
+local unseen_weight = before and math.max(0, before.granted_weight - call.seen_weight) or 0
+local unseen_starts = before and math.max(0, before.granted_starts - call.seen_starts) or 0
+local mine = {
+  id = me,
+  serial = call.serial,
+  granted_weight = call.seen_weight + unseen_weight,
+  granted_starts = call.seen_starts + unseen_starts,
+  held = call.held + unseen_weight,
+  reserved = call.reserved + unseen_starts,
+  queued = math.max(0, call.queued - unseen_starts),
+  since = math.floor(now - call.waited),
+  handles = call.handles,
+  place = before and before.place or 0,
+  wants = {},
+}
+
+local unseen_grants, unseen_holds = {}, {}
+if is_detailed then
+  local earlier = before and before.details or { epoch = next_number(), last_event = call.seen_events, events = {} }
+  local first = #earlier.events - math.max(0, earlier.last_event - call.seen_events) + 1
+  extends = extends or not (before and before.details)
+  mine.details = { serial = call.serial, shape = shape, epoch = earlier.epoch, wants = {},
+    last_event = math.max(earlier.last_event, call.seen_events), events = { unpack(earlier.events, math.max(1, first)) },
+    reserved = amounts(call.reserved_costs) }
+  for _, event in ipairs(mine.details.events) do
+    local kind, rest = string.match(event, '^(%a) (.*)')
+    if kind == 'G' then unseen_grants[#unseen_grants + 1] = parse_want(rest) end
+    if kind == 'H' then unseen_holds[words(rest)[2]] = true end
+  end
+  for _, want in ipairs(unseen_grants) do add_amounts(mine.details.reserved, want.cost, 1) end
+end
+if before then tally(before, -1) end
+loaded[me] = mine
+tally(mine, 1)
+if sums.reserved == 0 then quotas.reserved = {} end
+redis.call('ZADD', LEASES, now + lease, me)
+
+-- Wants that were made under other rules may lack a key or a cost. The answer has the member ask again.
+if shape_of(call.last_limits) == shape then
+  tally(mine, -1)
+  mine.wants = { unpack(numbers(call.weights), is_detailed and 1 or unseen_starts + 1) }
+  if is_detailed and call.wants ~= '' then mine.details.wants = split(call.wants, ';') end
+  for _, want in ipairs(unseen_grants) do
+    remove_wants(mine, function(key, role) return key == (want.key or '-') and role == want.role end, true)
+  end
+  tally(mine, 1)
+end
+
+for _, line in ipairs(per_key and call.keys ~= '' and split(call.keys, ';') or {}) do
+  local name, overrides, counts, reserved, spent = unpack(split(line, '|'))
+  -- A member that only gives a key back, or cools it down, may not know its overrides.
+  local key, weight, at_work, waits, cooldown = load_key(name, overrides ~= '' and overrides or nil), unpack(numbers(counts))
+  key.holders[me] = (weight > 0 or at_work > 0 or reserved ~= '') and
+    { epoch = mine.details.epoch, weight = weight, at_work = at_work, reserved = amounts(reserved) } or nil
+  for _, want in ipairs(unseen_grants) do
+    if want.key == name then take_of_key(key, mine, want) end
+  end
+  if is_unspent then spend(key.windows, rules_for(key.overrides).rates, spent) end
+  if cooldown > 0 then key.cooled = math.max(key.cooled, now + math.min(cooldown, LONGEST)) end
+  if waits == 0 and not unseen_holds[name] then leave_line(key, me) end
+  review_line(key)
+end
+-- Only now, so that those who stood in a key's line go first.
+if not (before and before.wants[1]) then mine.place = next_number() end
+line_up(mine)
+
+local rests = call.rests == 1 and unseen_starts == 0 and not (is_detailed and mine.details.events[1])
+if call.handles == 0 and has_spent then
+  edit(mine, function()
+    mine.reserved = call.reserved
+    if is_detailed then mine.details.reserved = amounts(call.reserved_costs) end
+  end)
+  leave_remnant(mine, now + REPEATS_END)
+elseif call.handles == 0 or rests then
+  forget(me)
+end
+if rests and call.handles > 0 then
+  redis.call('ZADD', RESTING, call.handles, me)
+  redis.call('PEXPIREAT', RESTING, math.ceil(now + WEEK))
+  if not was_resting then
+    -- Each newcomer clears away a few that were killed.
+    local rank = math.floor(now) % redis.call('ZCARD', RESTING)
+    resting_handles(rank, rank + 2)
+  end
+end

@@ -1,0 +1,155 @@
+//! What a call tells the script.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::Address;
+use super::answer::Granted;
+use super::text::{self, joined};
+use crate::scheduler::message::Millis;
+use crate::scheduler::sharing::{SharedKey, Want};
+use crate::shared::Totals;
+use crate::shared::counter::WINDOWS;
+use crate::shared::limits::{Limits, Rules, Update};
+
+pub struct Report {
+    pub serial: u64,
+    pub lease: Duration,
+    pub declaration: Option<Limits>,
+    /// What to restore if Redis has lost the limit.
+    pub last_declaration: Limits,
+    pub last_limits: Limits,
+    pub changed_at: u64,
+    pub update: Update,
+    /// The quotas, by number.
+    pub names: Vec<String>,
+    pub seen: Granted,
+    pub seen_events: u64,
+    pub held: u64,
+    /// By window.
+    pub reserved: [f64; WINDOWS],
+    pub spent: Vec<Entry>,
+    /// Of the first call that carried `spent`, here and in `keys`.
+    pub spent_serial: u64,
+    pub cooldown: Millis,
+    pub keys: Vec<KeyLine>,
+    /// Of this process. No members means that it leaves.
+    pub totals: Totals,
+    /// It has nothing, and will not call until it wants something.
+    pub rests: bool,
+    /// How long to hold grants back if the other members turn out to be forgotten.
+    pub pause: Duration,
+    pub wants_totals: bool,
+    pub wants: VecDeque<Want>,
+}
+
+/// All that this process has of one key.
+pub struct KeyLine {
+    pub key: SharedKey,
+    pub weight: u64,
+    pub at_work: u64,
+    pub reserved: [f64; WINDOWS],
+    /// Whether it keeps its place in the key's line.
+    pub waits: bool,
+    pub cooldown: Millis,
+    pub spent: Vec<Entry>,
+}
+
+pub struct Entry {
+    pub window: usize,
+    pub when: When,
+    pub amount: f64,
+}
+
+/// Each errs on the downstream's side, whatever the call's time on its way.
+pub enum When {
+    /// Of what was spent.
+    Age(Millis),
+    /// For a refund: on the server's clock, no later than what it refunds.
+    Date(Millis),
+}
+
+impl Report {
+    /// The session ends with the answer to it.
+    pub fn is_last(&self) -> bool {
+        self.totals.members == 0
+    }
+
+    pub fn arguments(&self, address: &Address, is_sharded: bool) -> [String; 13] {
+        let Totals { queued, oldest_wait, members, .. } = self.totals;
+        let counts = [
+            self.serial,
+            self.lease.as_millis() as u64,
+            self.seen.weight,
+            self.seen.starts,
+            self.seen_events,
+            self.held,
+            self.reserved[0] as u64,
+            queued,
+            oldest_wait as u64,
+            members,
+            self.pause.as_millis() as u64,
+            self.wants_totals.into(),
+            self.changed_at,
+            self.rests.into(),
+            self.spent_serial,
+            self.cooldown.ceil() as u64,
+        ];
+        let mut reserved_costs = self.reserved;
+        reserved_costs[0] = 0.0;
+        [
+            address.member.clone(),
+            address.prefix.clone(),
+            self.declaration.as_ref().map(text::of_limits).unwrap_or_default(),
+            text::of_limits(&self.last_declaration),
+            text::of_limits(&self.last_limits),
+            text::of_update(&self.update),
+            joined(counts, " "),
+            joined(self.wants.iter().map(|want| want.weight), " "),
+            u8::from(is_sharded).to_string(),
+            self.amounts(reserved_costs),
+            self.entries(&self.spent),
+            joined(self.wants.iter().filter_map(|want| self.want(want)), ";"),
+            joined(self.keys.iter().map(|line| self.key_line(line)), ";"),
+        ]
+    }
+
+    fn want(&self, want: &Want) -> Option<String> {
+        let detail = want.detail.as_ref()?;
+        let key = detail.key.as_ref().map_or("-|".into(), |key| self.key(key));
+        let cost = joined(self.names.iter().zip(detail.cost).map(|(name, amount)| format!("{name} {amount}")), " ");
+        Some(format!("{} {} {} {key}|{cost}", want.weight, detail.role as u8, detail.key_weight))
+    }
+
+    fn key_line(&self, line: &KeyLine) -> String {
+        let counts = joined([line.weight, line.at_work, line.waits.into(), line.cooldown.ceil() as u64], " ");
+        let reserved = self.amounts(line.reserved);
+        joined([self.key(&line.key), counts, reserved, self.entries(&line.spent)], "|")
+    }
+
+    /// Its name and its overrides, in which a concurrency of 0 stands for none.
+    fn key(&self, key: &SharedKey) -> String {
+        let overrides = key.overrides.as_ref().map(|overrides| {
+            let quotas = self.names.iter().zip(overrides.quotas).filter_map(|(name, rate)| Some((name.clone(), rate?)));
+            let concurrency = overrides.concurrency.unwrap_or(0);
+            text::of_rules(&Rules { concurrency, rate: overrides.rate, quotas: quotas.collect() })
+        });
+        format!("{:024x}|{}", key.name, overrides.unwrap_or_default())
+    }
+
+    fn entries(&self, entries: &[Entry]) -> String {
+        let of_entry = |Entry { window, when: When::Age(time) | When::Date(time), amount }: &Entry| {
+            Some(format!("{} {time} {amount}", self.windows().nth(*window)?))
+        };
+        joined(entries.iter().filter_map(of_entry), " ")
+    }
+
+    fn amounts(&self, amounts: [f64; WINDOWS]) -> String {
+        let shown = self.windows().zip(amounts).filter(|(_, amount)| *amount > 0.0);
+        joined(shown.map(|(name, amount)| format!("{name} {amount}")), " ")
+    }
+
+    fn windows(&self) -> impl Iterator<Item = &str> {
+        ["rate"].into_iter().chain(self.names.iter().map(String::as_str))
+    }
+}

@@ -1,0 +1,83 @@
+-- A window is a flat list of times and amounts, oldest first. All that falls in one of the CELLS of an interval is one
+-- entry, which counts from its latest time. So the list is short, and errs on the downstream's side.
+
+local CELLS = 128
+
+local function expire(window, rate)
+  local first = 1
+  while window[first] and window[first] + rate.interval <= now do first = first + 2 end
+  return first == 1 and window or { unpack(window, first) }
+end
+
+local function log(window, rate, at, amount)
+  if at + rate.interval <= now then return end
+  local width, place = rate.interval / CELLS, #window - 1
+  local cell = math.floor(at / width)
+  while place > 0 and math.floor(window[place] / width) > cell do place = place - 2 end
+  if place > 0 and math.floor(window[place] / width) == cell then
+    window[place], window[place + 1] = math.max(window[place], at), window[place + 1] + amount
+  else
+    table.insert(window, place + 2, amount)
+    table.insert(window, place + 2, at)
+  end
+end
+
+-- Of something that was logged at `earliest` or later. To take it from an earlier entry than its own is safe.
+local function refund(window, rate, earliest, amount)
+  if earliest + rate.interval <= now then return end
+  local place = 1
+  while window[place] and amount > 0 do
+    local taken = window[place] >= earliest and math.min(amount, window[place + 1]) or 0
+    window[place + 1], amount = window[place + 1] - taken, amount - taken
+    if window[place + 1] > 0 then
+      place = place + 2
+    else
+      table.remove(window, place)
+      table.remove(window, place)
+    end
+  end
+end
+
+local function total(window)
+  local sum = 0
+  for place = 2, #window, 2 do sum = sum + window[place] end
+  return sum
+end
+
+-- Nil if the amount fits now, and infinite if it must wait for reservations. More than the limit fits an empty window.
+local function opens_for(window, rate, reserved, amount)
+  local capacity = rate.limit + math.min(rate.limit * 1e-12, 1e-3)
+  local excess = total(window) + reserved + math.min(amount, rate.limit) - capacity
+  if excess <= 0 or amount == 0 then return nil end
+  for place = 1, #window, 2 do
+    excess = excess - window[place + 1]
+    if excess <= 0 then return window[place] + rate.interval end
+  end
+  return math.huge
+end
+
+-- The windows that these rates have, as of now.
+local function current(windows, rates)
+  local kept = {}
+  for name, rate in pairs(rates) do kept[name] = expire(windows[name] or {}, rate) end
+  return kept
+end
+
+-- `spent` has a window's name, a time and an amount for each entry. The time is an age, or for a refund a date.
+local function spend(windows, rates, spent)
+  for name, when, amount in string.gmatch(spent, '(%S+) (%S+) (%S+)') do
+    when, amount = tonumber(when), tonumber(amount)
+    if windows[name] and amount > 0 then log(windows[name], rates[name], now - when, amount) end
+    if windows[name] and amount < 0 then refund(windows[name], rates[name], when, -amount) end
+  end
+end
+
+-- When every window has room for this cost, or nil if that is now.
+local function all_open_for(windows, rates, reserved, cost)
+  local latest
+  for name, window in pairs(windows) do
+    local at = opens_for(window, rates[name], reserved[name] or 0, cost[name] or 1)
+    latest = at and math.max(at, latest or 0) or latest
+  end
+  return latest
+end
