@@ -42,9 +42,19 @@ declare class PoolError extends Error {
   );
 }
 
+type SharedKeyLimits = Pick<KeyLimits, 'concurrency' | 'rate' | 'quotas'>;
 interface SharedLimitOptions {
   concurrency: number;
   rate?: Rate | undefined;
+  /** As a pool's, over every member. Tasks pay with `cost` and `charge`. */
+  quotas?: Quotas | undefined;
+  /** Over every member, by each task's `key`. A key that is held back delays no other. */
+  perKey?:
+    | (SharedKeyLimits & {
+        /** Overrides for one key. It is asked in the thread of the task, so give every member the same one. */
+        limitsFor?: ((key: string) => SharedKeyLimits | undefined) | undefined;
+      })
+    | undefined;
 }
 /**
  * Whoever uses the same name shares it, and the newest change holds for all. A declaration that repeats the
@@ -52,8 +62,20 @@ interface SharedLimitOptions {
  */
 interface SharedLimit {
   readonly name: string;
-  /** What is left out stays as it is. A `rate` of null removes it. */
-  update(options: { concurrency?: number | undefined; rate?: Rate | null | undefined }): Promise<void>;
+  /** What is left out stays as it is, and null removes it. `quotas` and `perKey` are each replaced as a whole. */
+  update(options: {
+    concurrency?: number | undefined;
+    rate?: Rate | null | undefined;
+    quotas?: Quotas | null | undefined;
+    perKey?: SharedLimitOptions['perKey'] | null;
+  }): Promise<void>;
+  /** As a pool's, for every member. If Redis is out of reach it rejects, and holds here until Redis can be told. */
+  cooldown(
+    duration: number | string,
+    options?: {
+      key?: string | undefined;
+    },
+  ): Promise<void>;
   /** Gives back what it holds and leaves. Its pools then refuse work with POOL_CLOSED. */
   close(): Promise<void>;
   /** Summed over every pool that uses it, in every thread or process. `running` counts weight. */
@@ -66,10 +88,29 @@ interface SharedLimit {
   }>;
 }
 interface RedisLimitOptions extends SharedLimitOptions {
-  /** `redis://` or `rediss://`, with user, password and database. No default. */
-  url: string;
-  /** PEM certificates to trust for `rediss://`. Default: the system's. */
+  /**
+   * `redis://` or `valkey://`, or `rediss://` or `valkeys://` for TLS, with user, password and database. Several are
+   * tried in turn. A cluster needs no option: name any of its nodes. No default.
+   */
+  url: string | readonly string[];
+  /** The hosts in `url` are Sentinels. The credentials in `url` are the primary's, and these are the Sentinels'. */
+  sentinel?:
+    | {
+        name: string;
+        username?: string | undefined;
+        password?: string | undefined;
+      }
+    | undefined;
+  /** PEM certificates to trust for TLS. Default: those that Node trusts, and the system's. */
   ca?: string | undefined;
+  /** As in node:tls. `cert` and `key` are PEM text. `rejectUnauthorized` defaults to true. */
+  tls?:
+    | {
+        cert?: string | undefined;
+        key?: string | undefined;
+        rejectUnauthorized?: boolean | undefined;
+      }
+    | undefined;
   /** A dead member's permits come back within this time. From 100; default 10 000. */
   lease?: number | undefined;
   /**
@@ -146,7 +187,7 @@ interface RetryOptions {
    */
   after?: ((error: unknown) => number | string | null | undefined) | undefined;
   /** Who else waits out a pause that `after` gives, even one that ends this task's retries. Default: nobody. */
-  cooldown?: 'key' | 'pool' | undefined;
+  cooldown?: 'key' | 'pool' | 'shared' | undefined;
   /**
    * False: the slot is free during the pause. The retry then goes first in its priority, and is never refused or evicted.
    * Default true.
@@ -540,7 +581,7 @@ declare class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
   ): void;
   /** Resolves when a task would not be refused. One caller wakes for each free place. */
   ready(options?: { signal?: AbortSignal | undefined }): Promise<void>;
-  /** Resolves when nothing runs or waits. */
+  /** Resolves when nothing runs or waits, and a limit in Redis has its slots back or is out of reach. */
   idle(): Promise<void>;
   /** Rejects every waiter with CLEARED. Returns how many. */
   clear(): number;
@@ -653,6 +694,7 @@ export type {
   Results,
   RetryOptions,
   SettledResults,
+  SharedKeyLimits,
   SharedLimit,
   SharedLimitOptions,
   Source,
