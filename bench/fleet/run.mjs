@@ -1,68 +1,63 @@
 // node bench/fleet/run.mjs [--duration MS] [--only REGEX] [--contenders REGEX] [--markdown]
+//
+// A workload has `rows`, each with a contender's `name` and perhaps a `variant`, and `measure` gives a row's figures.
+// `goals` depend on the machine, and are only printed. `isSound` does not, so the run fails without it.
 import { parseArgs } from 'node:util';
-import { Redis } from 'ioredis';
-import { startProxy } from '../../__test__/support/proxy.mjs';
-import { startRedis } from '../../__test__/support/redis.mjs';
 import { matching, wholeNumber } from '../lib/arguments.mjs';
+import { printColumns } from '../lib/columns.mjs';
 import { OURS } from '../lib/contenders.mjs';
 import { header } from '../lib/report.mjs';
-import { contenders } from './contenders.mjs';
-import { CALLERS, now, SLOTS, TASK_MS } from './load.mjs';
-import { measure } from './measure.mjs';
-import { printTable, targets } from './report.mjs';
+import { failover } from './failover/workload.mjs';
+import { verdicts } from './format.mjs';
+import { idle } from './idle/workload.mjs';
+import { startServer } from './server.mjs';
+import { slots } from './slots/workload.mjs';
+import { tenants } from './tenants/workload.mjs';
+import { tokens } from './tokens/workload.mjs';
 
-const scenarios = {
-  near: { processes: 3, addedRoundTrip: 0 },
-  far: { processes: 3, addedRoundTrip: 2 },
-  wide: { processes: 20, addedRoundTrip: 0 },
-};
+const workloads = { ...slots, ...tenants, tokens, idle, ...failover };
 
 const { values: options } = parseArgs({
   options: {
-    duration: { type: 'string', default: '3000' },
+    duration: { type: 'string' },
     only: { type: 'string', default: '' },
     contenders: { type: 'string', default: '' },
     markdown: { type: 'boolean', default: false },
   },
 });
-const duration = wholeNumber('duration', options.duration);
-const ids = matching('only', Object.keys(scenarios), options.only);
-const names = matching('contenders', Object.keys(contenders), options.contenders);
+const chosenDuration = wholeNumber('duration', options.duration);
+const ids = matching('only', Object.keys(workloads), options.only);
+const entered = new Set(ids.flatMap((id) => workloads[id].rows.map(({ name }) => name)));
+const names = matching('contenders', [...entered], options.contenders);
 
-async function medianPing(url) {
-  const client = new Redis(url);
-  const times = [];
-  while (times.length < 51) {
-    const start = now();
-    await client.ping();
-    times.push(now() - start);
+async function run(id, server) {
+  const workload = workloads[id];
+  const rows = workload.rows.filter(({ name }) => names.includes(name));
+  if (rows.length === 0) return;
+  const context = { ...(await server.link(workload.addedRoundTrip)), duration: chosenDuration ?? workload.duration };
+  console.log(`\n${id}: ${workload.describe(context)} ${context.duration} ms measured.\n`);
+
+  const results = {};
+  for (const row of rows) {
+    const label = row.variant ? `${row.name}, ${row.variant}` : row.name;
+    await server.redis.flushall();
+    results[label] = await workload.measure(row, context);
+    if (row.name === OURS && workload.isSound?.(results[label]) === false) {
+      console.error(`${id}: ${label} exceeded a limit or lost a task`);
+      process.exitCode = 1;
+    }
   }
-  client.disconnect();
-  return times.sort((a, b) => a - b)[25];
+  printColumns(workload.columns, results, options);
+  if (workload.goals && names.includes(OURS)) console.log(`\n${verdicts(workload.goals(results))}`);
 }
 
-const server = await startRedis();
-const proxy = await startProxy(server.port);
-const redis = new Redis(server.url);
+const server = await startServer();
 try {
-  const [machine, peers] = header(Object.keys(contenders).filter((name) => name !== OURS)).split('\n');
-  const [, version] = /redis_version:(\S+)/.exec(await redis.info('server'));
-  console.log(`${machine}\n${peers} Redis ${version}.`);
-  console.log(`${SLOTS} slots, ${CALLERS} callers in each process, ${TASK_MS} ms tasks, ${duration} ms measured.`);
-
-  for (const id of ids) {
-    const { processes, addedRoundTrip } = scenarios[id];
-    proxy.delay(addedRoundTrip / 2);
-    const { url } = addedRoundTrip > 0 ? proxy : server;
-    console.log(`\n${id}: ${processes} processes, a round trip of ${(await medianPing(url)).toFixed(1)} ms\n`);
-    const results = {};
-    for (const name of names) results[name] = await measure(name, { redis, url, processes, duration });
-    printTable(results, options);
-    if (id === 'near' && OURS in results) console.log(`\n${targets(results)}`);
-    // Speed depends on the machine. Holding the limit does not.
-    if (results[OURS]?.peak > SLOTS) process.exitCode = 1;
-  }
+  const peers = names.filter((name) => name !== OURS);
+  const [, version] = /redis_version:(\S+)/.exec(await server.redis.info('server'));
+  // The header's last line is about ratios, which these tables do not have.
+  console.log(`${header(peers).split('\n').slice(0, -1).join('\n')} Redis ${version}.`);
+  for (const id of ids) await run(id, server);
 } finally {
-  redis.disconnect();
-  await Promise.all([proxy.stop(), server.stop()]);
+  await server.stop();
 }

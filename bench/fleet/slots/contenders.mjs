@@ -1,10 +1,8 @@
 // `join` connects one process to the limit and gives a function that runs a task under it.
-// `sends` lists what the client itself sends. Redis counts these and the commands inside scripts together.
-const SCRIPTS = ['evalsha', 'eval'];
+import { SCRIPTS } from '../counters.mjs';
 
 export const contenders = {
   spillway: {
-    sends: SCRIPTS,
     async join(url, concurrency) {
       const { Pool, redisLimit } = await import('spillway');
       const shared = redisLimit('fleet', { url, concurrency, fallbackConcurrency: 0 });
@@ -15,7 +13,6 @@ export const contenders = {
   },
 
   bottleneck: {
-    sends: SCRIPTS,
     async join(url, maxConcurrent) {
       const { default: Bottleneck } = await import('bottleneck');
       const limiter = new Bottleneck({ id: 'fleet', datastore: 'ioredis', clientOptions: url, maxConcurrent });

@@ -1,0 +1,3 @@
+export const SLOTS = 8;
+export const CALLERS = 30;
+export const TASK_MS = 5;
