@@ -80,6 +80,17 @@ describe('a process that cannot reach Redis', redisSuite, () => {
     });
   }
 
+  test('reports its refunds though Redis was down from the start', async (t) => {
+    const fleet = await startFleet(t, { concurrency: 100, fallbackConcurrency: 100, quotas });
+    await fleet.redis.stop();
+    const alone = fleet.join();
+    await alone.pool.run(({ charge }) => charge({ tokens: 30 }), { cost: { tokens: 90 } });
+    await fleet.redis.restart();
+    await alone.becomes('available');
+    await caughtUp(alone);
+    await assertTokensLeft(await fleet.joinByProxy(), 70);
+  });
+
   test("keeps a key's slots, and Redis counts them afterwards", async (t) => {
     const { alone, other, cut, mend } = await startPair(t, { perKey: { concurrency: 2 } });
     const before = await running(alone.pool, { key });

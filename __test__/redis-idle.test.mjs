@@ -1,7 +1,17 @@
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { assertHeld, assertTokensLeft, caughtUp, HOUR, hourly, running, runs, waiting } from './support/both-kinds.mjs';
+import {
+  assertHeld,
+  assertTokensLeft,
+  caughtUp,
+  HOUR,
+  hourly,
+  poolOn,
+  running,
+  runs,
+  waiting,
+} from './support/both-kinds.mjs';
 import { called, redisSuite, SHORT_LEASE, startFleet } from './support/fleet.mjs';
 import { until } from './support/http.mjs';
 import { range } from './support/pools.mjs';
@@ -117,6 +127,19 @@ describe('pool.idle()', redisSuite, () => {
       }
     });
   }
+
+  test('gives back more keys than one call can carry', async (t) => {
+    const fleet = await startFleet(t, { concurrency: 500, perKey: { concurrency: 1 } });
+    const { limit, proxy } = await fleet.joinByProxy();
+    const pool = poolOn(limit, { concurrency: 500 });
+    const tasks = await Promise.all(range(500).map((index) => running(pool, { key: `${index}` })));
+    for (const task of tasks) task.finish();
+    await pool.idle();
+    proxy.hold('requests');
+    const held = await fleet.redis.command('ZCARD', fleet.key('expiries'));
+    proxy.restore();
+    assert.equal(held, 0);
+  });
 
   for (const outage of ['drop', 'swallow']) {
     test(`resolves after a ${outage}`, async (t) => {

@@ -30,6 +30,13 @@ onBothKinds('shared limits by key', (test) => {
     await called(waiters[1]);
   });
 
+  test('two pools of one member share a key', slots(1), async ({ a }) => {
+    const task = await running(a.pool, { key });
+    const waiter = await waiting({ ...a, pool: poolOn(a.limit) }, { key });
+    task.finish();
+    await called(waiter);
+  });
+
   test('tasks without a key are not limited by key', slots(1), async ({ a, b }) => {
     await Promise.all([a, a, b, b].map(({ pool }) => running(pool)));
   });

@@ -120,6 +120,11 @@ onBothKinds('shared quotas', (test) => {
     },
   );
 
+  test('fractions add up to the limit', { quotas: { tokens: hourly(1) } }, async ({ a, b }) => {
+    for (const index of range(10)) await runs([a, b][index % 2].pool, costing(0.1));
+    await assertHeld(a, costing(0.01));
+  });
+
   test('each attempt pays', TOKENS, async ({ a, b }) => {
     const retry = { retries: 2, delay: 0 };
     await a.pool.run(({ attempt }) => assert.equal(attempt, 3), { ...costing(20), retry });
