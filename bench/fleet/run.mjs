@@ -34,8 +34,9 @@ async function run(id, server) {
   const workload = workloads[id];
   const rows = workload.rows.filter(({ name }) => names.includes(name));
   if (rows.length === 0) return;
-  const context = { ...(await server.link(workload.addedRoundTrip)), duration: chosenDuration ?? workload.duration };
-  console.log(`\n${id}: ${workload.describe(context)} ${context.duration} ms measured.\n`);
+  const duration = Math.max(chosenDuration ?? workload.duration, workload.leastDuration ?? 0);
+  const context = { ...(await server.link(workload.addedRoundTrip)), duration };
+  console.log(`\n${id}: ${workload.describe(context)} ${duration} ms measured.\n`);
 
   const results = {};
   for (const row of rows) {

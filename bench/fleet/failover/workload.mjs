@@ -51,7 +51,7 @@ const losesNothing = ({ submitted, settled, failed }) => settled === submitted &
 
 const workload = (setting, startServers) => ({
   rows: [0, SLOTS / PROCESSES].map((slots) => ({ name: OURS, variant: `fallback ${slots}`, slots })),
-  duration: 6000,
+  duration: 5000,
   columns: {
     'Promotion, ms': fixed('promotion'),
     'Unavailable, ms': fixed('outage'),

@@ -29,7 +29,7 @@ const goals = ({ [OURS]: ours, ...peers }) => [
 /** `possible(duration)` is how many tasks could run on average. */
 const workload = (load, callers, possible) => ({
   rows: Object.keys(contenders).map((name) => ({ name })),
-  duration: 5000,
+  duration: 4000,
   columns: {
     'Of possible, %': ({ busy }) => percent(busy),
     'Tasks/s': fixed('throughput'),

@@ -30,6 +30,8 @@ function figuresOf({ reports, window }) {
 export const tokens = {
   rows: variants.flatMap((variant) => Object.keys(contenders).map((name) => ({ name, ...variant }))),
   duration: 4000,
+  // A shorter measurement could fall between two bursts of starts.
+  leastDuration: 2 * interval,
   columns: {
     'Used, %': ({ used }) => percent(used),
     'Fullest window, %': ({ peak }) => (peak * 100).toFixed(2),
