@@ -9,6 +9,8 @@ const SOAK = fileURLToPath(new URL('../scripts/soak/run.mjs', import.meta.url));
 /** Small rounds, so that many pools with different options take part. */
 const ROUND_SIZE = 2500;
 const NEEDS_REAL_TIME = /^(redisLimit|stall|OVERLOADED) /;
+/** A shared limit's cooldowns run in real time. */
+const SHARED_COOLDOWN = /^(cooldown|keyCooldown|retryCooldown) /;
 
 /** Resolves with how often each feature was used, by group. Rejects with the report of the check that failed. */
 async function soak(seed, tasks) {
@@ -27,6 +29,8 @@ test('random use of every feature at once keeps the limits and settles everythin
     const unused = used[group].split(', ').filter((count) => count.endsWith(' 0') && !NEEDS_REAL_TIME.test(count));
     assert.deepEqual(unused, [], `something was never used: ${group}: ${used[group]}`);
   }
+  const shared = used['process limit with'].split(', ').filter((count) => !SHARED_COOLDOWN.test(count));
+  assert.doesNotMatch(shared.join(', '), / 0\b/);
 });
 
 test('a seed plays the same way twice, so that a failure can be replayed', async () => {

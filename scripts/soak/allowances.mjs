@@ -1,23 +1,27 @@
 // The script's own view of one pool's quotas, cooldowns and limits for each key.
-import { hit } from './coverage.mjs';
-import { QuotaLog, ROUNDING } from './meters.mjs';
+import { Cooldowns } from './cooldowns.mjs';
+import { QuotaLog } from './meters.mjs';
 import { keyLimits } from './options.mjs';
-import { fail } from './verdict.mjs';
 
-const logsOf = (name, quotas = {}) =>
+export const logsOf = (name, quotas = {}) =>
   Object.entries(quotas).flatMap(([quota, rate]) => (rate ? [new QuotaLog(name, quota, rate)] : []));
 const given = (object = {}) => Object.fromEntries(Object.entries(object).filter(([, value]) => value !== undefined));
+
+export const limitsOfKey = (perKey, own) => ({
+  ...perKey,
+  ...given(own),
+  quotas: { ...perKey.quotas, ...given(own?.quotas) },
+});
 
 export class Allowances {
   #perKey;
   #logsByKey = new Map();
-  /** By key. The pool's is under `undefined`. */
-  #cooledUntil = new Map();
+  cooldowns = new Cooldowns('cooldown');
 
-  constructor(random, { quotas, perKey }) {
+  constructor(random, { quotas, perKey }, shared) {
     this.#perKey = perKey;
-    this.takesCosts = Boolean(quotas ?? perKey?.quotas);
-    this.hasCooldowns = random.oneIn(3);
+    this.takesCosts = Boolean(quotas ?? perKey?.quotas ?? shared?.whole.quotas);
+    this.hasCooldowns = random.oneIn(3) || shared?.whole.hasCooldowns === true;
     /** What `limitsFor` answers, if the pool has one. */
     this.overrides = perKey && random.oneIn(2) ? { a: keyLimits(random), c: keyLimits(random) } : undefined;
     this.setQuotas(quotas);
@@ -30,26 +34,11 @@ export class Allowances {
   /** Between rounds, so that the script's own tables do not pass for a leak. */
   forgetKeys() {
     this.#logsByKey.clear();
-    this.#cooledUntil = new Map([[undefined, this.#cooledUntil.get(undefined)]]);
+    this.cooldowns.forgetKeys();
   }
 
   limitsOf(key) {
-    const own = this.overrides?.[key];
-    return { ...this.#perKey, ...given(own), quotas: { ...this.#perKey.quotas, ...given(own?.quotas) } };
-  }
-
-  noteCooldown(until, key) {
-    this.#cooledUntil.set(key, Math.max(until, this.#cooledUntil.get(key) ?? 0));
-  }
-
-  wasCoolingSince(time) {
-    return [...this.#cooledUntil.values()].some((until) => until > time);
-  }
-
-  checkNotCooling(key, now) {
-    const until = Math.max(this.#cooledUntil.get(undefined) ?? 0, this.#cooledUntil.get(key) ?? 0);
-    if (now < until - ROUNDING) fail('a task was called during a cooldown', { key, now, until });
-    if (now < until + 1) hit('limit reached', 'cooldown');
+    return limitsOfKey(this.#perKey, this.overrides?.[key]);
   }
 
   countStart(call, key, now) {

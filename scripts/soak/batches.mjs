@@ -148,7 +148,7 @@ function mayOvertake(subject, { take }, options, form) {
 
 /** Of two items that have their slots, a cooldown may catch the first, and end before the second is called. */
 const mayHaveBeenPassed = ({ round, subject, submittedAt }) =>
-  !round.clock.isVirtual && subject?.allowances.wasCoolingSince(submittedAt);
+  !round.clock.isVirtual && subject?.wasCoolingSince(submittedAt);
 
 export function submitBatch(round, chosen, name) {
   const { random } = round;

@@ -3,6 +3,7 @@ import { sleep } from './clocks.mjs';
 import { hit } from './coverage.mjs';
 import { randomConcurrency, randomKey, randomMaxQueue, randomQuotas, randomRate } from './options.mjs';
 import { Abort, checkReason, OUTCOMES } from './outcomes.mjs';
+import { controlShared } from './shared-controls.mjs';
 import { submitAfterStall } from './tasks.mjs';
 import { fail } from './verdict.mjs';
 
@@ -44,16 +45,6 @@ const CONTROLS = {
   stall: submitAfterStall,
 };
 
-const SHARED_CONTROLS = {
-  // Never above the first limit: a permit may outlast the limit that it was given under.
-  update: ({ random }, { handle, concurrency }) => handle.update({ concurrency: concurrency - random.below(3) }),
-  stats: (_round, { handle }) => handle.stats(),
-  close(_round, shared) {
-    shared.isClosed = true;
-    return shared.handle.close();
-  },
-};
-
 function choose({ random, clock }, subject, isFromCallback) {
   if (subject.options.maxEventLoopBusy && !clock.isVirtual && !isFromCallback && random.oneIn(4)) return 'stall';
   if (subject.circuits && random.oneIn(6)) return 'outage';
@@ -68,11 +59,7 @@ function choose({ random, clock }, subject, isFromCallback) {
 export function control(round, subject, isFromCallback) {
   const { random } = round;
   const { shared } = subject;
-  if (shared && !shared.isClosed && random.oneIn(20)) {
-    const name = !shared.isLasting && random.oneIn(30) ? 'close' : random.pick(['update', 'stats']);
-    hit('shared', name);
-    return round.await(`the shared limit's ${name}()`, SHARED_CONTROLS[name](round, shared));
-  }
+  if (shared && !shared.isClosed && random.oneIn(shared.whole.hasKeys ? 6 : 20)) return controlShared(round, shared);
   const name = choose(round, subject, isFromCallback);
   hit(isFromCallback ? 'control from a callback' : 'control', name);
   CONTROLS[name](round, subject);

@@ -47,6 +47,7 @@ export class Family {
 
   addChild() {
     this.#children++;
+    this.call.tenure.hasHadChildren = true;
   }
 
   removeChild() {

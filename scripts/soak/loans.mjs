@@ -3,6 +3,8 @@
 
 /** A task's hold on a slot, which lasts through the retries that keep it. `lender` is whose it may be. */
 export class Tenure {
+  hasHadChildren = false;
+
   constructor({ weight, key }, lender) {
     this.weight = weight;
     this.key = key;
@@ -43,5 +45,9 @@ export const fewestSlots = (calls, lenderOf) => leastHeld(calls, lenderOf, () =>
 /** Any weight may run alone. */
 export const mayFit = (calls, lenderOf, limit) =>
   leastHeld(calls, lenderOf, ({ weight }) => weight) <= limit || fewestSlots(calls, lenderOf) === 1;
+
+/** One that borrows from a task of its own key holds no more of the key than that task did. */
+export const leastOfKey = (tenure) =>
+  Math.min(tenure.weight, lenderOfSameKey(tenure) ? leastOfKey(tenure.lender) : Infinity);
 
 export const heaviestInLineage = ({ weight, lender }) => Math.max(weight, lender ? heaviestInLineage(lender) : 0);

@@ -1,6 +1,6 @@
 // The limits, as seen from inside the tasks. Nothing here asks the pool.
 import { hit } from './coverage.mjs';
-import { anyLender, fewestSlots, heaviestInLineage, lenderOfSameKey, mayFit, noLender } from './loans.mjs';
+import { anyLender, fewestSlots, heaviestInLineage, leastOfKey, lenderOfSameKey, mayFit, noLender } from './loans.mjs';
 import { fail } from './verdict.mjs';
 
 /** Of adding milliseconds as floats. */
@@ -74,6 +74,25 @@ export class KeyOccupancy extends Occupancy {
     // The holder of a permit hears of it after the borrowers that followed it.
     if (!lender && !call.submission.isPermit) return false;
     return mayFit([call, ...holders.filter(({ family }) => !family?.mayAwaitChildren)], noLender, limit);
+  }
+}
+
+/**
+ * A shared key counts as a pool's does, but its permits travel, so they are used in any order and after any delay. Of
+ * the calls that cannot have borrowed, the last to get its permit was counted with the rest. So was the last of those
+ * that have never awaited a child.
+ */
+export class SharedKeyOccupancy extends Occupancy {
+  constructor() {
+    super('sharedKey');
+  }
+
+  admits(call, holders, limit) {
+    const fit = (isCounted) => {
+      const weights = [call, ...holders].filter(isCounted).map(({ tenure }) => leastOfKey(tenure));
+      return !isCounted(call) || weights.length === 1 || weights.reduce((sum, weight) => sum + weight) <= limit;
+    };
+    return fit(({ tenure }) => !tenure.lender) && fit(({ tenure }) => !tenure.hasHadChildren);
   }
 }
 

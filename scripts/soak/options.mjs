@@ -30,6 +30,50 @@ export const keyLimits = (random) => ({
   share: sometimes(random, 2, () => random.pick([0.5, 3])),
 });
 
+/** A shared limit's windows run in real time, so in virtual time only one that never fills can be replayed. */
+const NEVER_FULL = { tokens: { limit: 1e12, interval: 5 } };
+
+/** Small, since the members' own limits leave little for a shared one to hold back. */
+const scarceQuotas = (random, tokens) => ({
+  tokens: { limit: tokens + random.below(tokens), interval: 8 + random.below(12) },
+  requests: sometimes(random, 2, () => ({ limit: tokens, interval: 8 + random.below(12) })),
+});
+
+export function sharedKeyLimits({ random, clock }) {
+  const concurrency = random.pick([1, 2, 3, 4, Infinity]);
+  if (clock.isVirtual) return { concurrency };
+  return {
+    concurrency,
+    rate: sometimes(random, 2, () => ({ limit: 1 + random.below(4), interval: 5 + random.below(10) })),
+    quotas: sometimes(random, 2, () => scarceQuotas(random, 3)),
+  };
+}
+
+/** All that a shared limit can have besides its concurrency and rate. */
+export function sharedFeatures(round) {
+  const { random, clock } = round;
+  const overrides = { a: sharedKeyLimits(round), c: sharedKeyLimits(round) };
+  return {
+    quotas: clock.isVirtual ? NEVER_FULL : scarceQuotas(random, 12),
+    perKey: { ...sharedKeyLimits(round), limitsFor: (key) => overrides[key] },
+    hasCooldowns: !clock.isVirtual,
+  };
+}
+
+export function briefLimitOptions(round) {
+  const { random } = round;
+  const concurrency = random.pick([3, 8, 30]);
+  if (random.oneIn(3)) return { concurrency };
+  const { quotas, perKey, hasCooldowns } = sharedFeatures(round);
+  if (random.oneIn(3)) perKey.limitsFor = undefined;
+  return {
+    concurrency,
+    quotas: sometimes(random, 2, () => quotas),
+    perKey: random.oneIn(4) ? undefined : perKey,
+    hasCooldowns: hasCooldowns && random.oneIn(2),
+  };
+}
+
 /** A pool reads the event loop in real time, so in virtual time only a limit that is never near can be replayed. */
 const NEVER_BUSY = 1e9;
 
@@ -100,15 +144,22 @@ export function taskOptions(round, subject) {
 
 function addCooldown(retry, round, subject) {
   const { random } = round;
+  const { shared } = subject;
   retry.cooldown = subject.options.perKey && random.oneIn(2) ? 'key' : 'pool';
+  if (shared?.whole.hasCooldowns && random.oneIn(2)) retry.cooldown = 'shared';
   retry.after = (error) => {
     round.reenter('after', subject);
     const pause = random.pick([undefined, 0, 2, retry.maxDelay + 1]);
     // Only a task's own failure tells its key.
     const key = retry.cooldown === 'key' ? error.key : undefined;
-    if (pause !== undefined && (retry.cooldown === 'pool' || key !== undefined)) {
+    if (pause === undefined || (retry.cooldown === 'key' && key === undefined)) return pause;
+    const until = round.clock.now() + pause;
+    subject.allowances.cooldowns.note(until, key);
+    if (retry.cooldown !== 'shared') {
       hit('seen', `${retry.cooldown}Cooldown`);
-      subject.allowances.noteCooldown(round.clock.now() + pause, key);
+    } else if (!shared.isClosed) {
+      shared.hit('retryCooldown');
+      shared.cooldowns.note(until);
     }
     return pause;
   };

@@ -1,31 +1,96 @@
 // Limits wider than one pool, each with the script's own view of it.
 import { processLimit, redisLimit } from 'spillway';
+import { logsOf } from './allowances.mjs';
+import { Cooldowns } from './cooldowns.mjs';
 import { hit } from './coverage.mjs';
 import { Occupancy, RateLog } from './meters.mjs';
+import { SharedKeys } from './shared-keys.mjs';
 
-function watched(kind, handle, { concurrency, rate }) {
-  const rateLog = rate && new RateLog('sharedRate', rate);
-  return { kind, handle, concurrency, occupancy: new Occupancy('shared'), rateLog, isClosed: false };
+/** What all the members of one limit have in common. */
+class Whole {
+  members = [];
+  occupancy = new Occupancy('shared');
+
+  constructor({ concurrency, rate, quotas, perKey }, hasCooldowns) {
+    this.concurrency = concurrency;
+    this.quotas = quotas;
+    this.hasCooldowns = hasCooldowns;
+    this.hasKeys = perKey !== undefined;
+    this.rateLog = rate && new RateLog('sharedRate', rate);
+    this.quotaLogs = logsOf('sharedQuota', quotas);
+    /** Undefined too while `perKey` is being replaced. */
+    this.keys = perKey && new SharedKeys(perKey);
+  }
+
+  /** Resolves once no member can act on anything older than this call. */
+  untilAllHaveHeard() {
+    return Promise.all(this.members.map(({ handle, isClosed }) => isClosed || handle.stats()));
+  }
+}
+
+/** One handle on a limit. */
+class Member {
+  isClosed = false;
+  isLasting = false;
+  /** The latest of its pools. */
+  subject;
+  /** Those asked for through this handle, which hold at once. */
+  cooldowns = new Cooldowns('sharedCooldown');
+  /** Those of other members. They hold for what is submitted after this one has heard of them. */
+  heardCooldowns = new Cooldowns('remoteCooldown');
+
+  constructor(kind, handle, whole) {
+    this.kind = kind;
+    this.handle = handle;
+    this.whole = whole;
+    whole.members.push(this);
+  }
+
+  hit(feature) {
+    hit(this.kind === 'redisLimit' ? 'redis limit with' : 'process limit with', feature);
+  }
+
+  forgetKeys() {
+    this.whole.keys?.forget();
+    this.cooldowns.forgetKeys();
+    this.heardCooldowns.forgetKeys();
+  }
+
+  checkNotCooling({ heardCooldown, submittedAt }, key, now) {
+    this.cooldowns.check(key, now);
+    this.heardCooldowns.check(key, now, { until: heardCooldown, submittedAt });
+  }
+
+  /** Checks every limit but the rate, and returns the occupancies that the call has entered. */
+  enter(call, key, now) {
+    const { occupancy, concurrency, quotaLogs, keys } = this.whole;
+    occupancy.enter(call, concurrency);
+    for (const log of quotaLogs) log.start(call, now);
+    if (quotaLogs.length > 0) this.hit('quotas');
+    // What was submitted under another `perKey` may have been let through by it.
+    if (key === undefined || !keys || call.submission.sharedKeys !== keys) return [occupancy];
+    this.hit(keys.perKey.limitsFor?.(key) ? 'limitsFor' : 'perKey');
+    if (call.tenure.lender) this.hit('nestedKey');
+    return [occupancy, keys.enter(call, key, now)];
+  }
 }
 
 /** A process never forgets a name, so callers reuse theirs. */
-export async function openProcessLimit(name, options) {
+export async function openProcessLimit(name, { hasCooldowns = false, ...options }) {
   hit('shared', 'processLimit');
   if (options.rate) hit('shared', 'rate');
   const handle = processLimit(name, options);
   // A declaration that repeats the last one does not undo an update.
-  await handle.update({ concurrency: options.concurrency });
-  return watched('processLimit', handle, options);
+  await handle.update({ ...options, quotas: options.quotas ?? null, perKey: options.perKey ?? null });
+  return new Member('processLimit', handle, new Whole(options, hasCooldowns));
 }
 
-/** Two members of one limit. Their leases differ, so they share no connection and compete as two processes would. */
-export function openRedisLimit(name, url, options) {
+/** Two members of one limit. Their leases differ, so they compete as two processes would. */
+export function openRedisLimit(name, url, { hasCooldowns = false, ...options }) {
   hit('shared', 'redisLimit');
-  const [first, second] = [60_000, 61_000].map((lease) =>
-    redisLimit(name, { ...options, url, lease, fallbackConcurrency: 0 }),
-  );
-  const limit = watched('redisLimit', first, options);
-  return [limit, { ...limit, handle: second }];
+  const whole = new Whole(options, hasCooldowns);
+  const open = (lease) => redisLimit(name, { ...options, url, lease, fallbackConcurrency: 0 });
+  return [60_000, 61_000].map((lease) => new Member('redisLimit', open(lease), whole));
 }
 
 /** For a limit whose pools are idle. */

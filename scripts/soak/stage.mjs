@@ -1,6 +1,6 @@
 import { startRedis } from '../../__test__/support/redis.mjs';
 import { RealClock, VirtualClock } from './clocks.mjs';
-import { randomBreaker } from './options.mjs';
+import { briefLimitOptions, randomBreaker, sharedFeatures } from './options.mjs';
 import { fastRandom } from './random.mjs';
 import { Round } from './round.mjs';
 import { openProcessLimit, openRedisLimit } from './shared.mjs';
@@ -31,7 +31,8 @@ export class Stage {
     Math.random = () => jitterSeed;
     const clock = number % 2 === 0 ? new VirtualClock() : new RealClock();
     const round = (this.#round = new Round(random, clock, size));
-    const shared = await openProcessLimit('brief', { concurrency: random.pick([3, 8, 30]) });
+    // What a round in real time leaves in a limit's windows must not reach one that is replayed.
+    const shared = await openProcessLimit(clock.isVirtual ? 'virtual' : 'brief', briefLimitOptions(round));
     for (const limit of [shared, shared, undefined, undefined, undefined, undefined]) {
       round.add(new Subject(round, { shared: limit }));
     }
@@ -58,11 +59,15 @@ export class Stage {
     this.#onRedis(Number(/process_id:(\d+)/.exec(await this.#redis.command('INFO', 'server'))[1]));
     const rate = { limit: 20, interval: 10 };
     const inProcess = await openProcessLimit('lasting', { concurrency: 12, rate });
+    const detailed = await openProcessLimit('detailed', { concurrency: 12, ...sharedFeatures(round) });
     const limits = [
       inProcess,
       inProcess,
       ...openRedisLimit('plain', url, { concurrency: 12 }),
       ...openRedisLimit('rated', url, { concurrency: 12, rate }),
+      detailed,
+      detailed,
+      ...openRedisLimit('detailed', url, { concurrency: 12, ...sharedFeatures(round) }),
     ];
     for (const limit of limits) limit.isLasting = true;
     // Whatever the seed, each table that could leak is in some pool that lasts.
@@ -83,7 +88,7 @@ export class Stage {
       hasRests: true,
     });
     const untimed = { totalTimeout: undefined, reentrant: true };
-    const ofMembers = [guarded(), {}, guarded(), {}, untimed, {}];
+    const ofMembers = [guarded(), {}, guarded(), {}, untimed, {}, untimed, {}, untimed, {}];
     const plans = [
       ...limits.map((shared, index) => ({ shared, overrides: ofMembers[index] })),
       ...features.map((overrides) => ({ overrides })),

@@ -41,13 +41,14 @@ export class Subject {
     if (hasRests && options.retry) options.retry.holdSlot = false;
     if (options.breaker && random.oneIn(2)) options.breaker.isFailure = () => this.#isFailure();
     this.circuits = options.breaker && new Circuits(options.breaker);
-    this.hasKeys = Boolean(options.perKey ?? this.circuits?.isPerKey);
+    this.hasKeys = Boolean(options.perKey || this.circuits?.isPerKey || shared?.whole.hasKeys);
     if (options.adaptive && random.oneIn(2)) options.adaptive.isOverload = () => this.#isOverload();
-    this.allowances = new Allowances(random, options);
+    this.allowances = new Allowances(random, options, shared);
     if (this.allowances.overrides) options.perKey = { ...options.perKey, limitsFor: (key) => this.#limitsFor(key) };
     this.options = options;
     this.pool = new Pool(options);
     this.shared = shared;
+    if (shared) shared.subject = this;
     this.isLasting = isLasting;
     // Without listeners, commands cross in larger batches.
     const hasListeners = !random.oneIn(3);
@@ -71,6 +72,7 @@ export class Subject {
     this.longestQueue = pool.maxQueue;
     this.byKey = new Map();
     this.allowances.forgetKeys();
+    this.shared?.forgetKeys();
     this.circuits?.forgetClosed();
     /** How many open submissions its callers put up with. */
     this.appetite = round.random.pick([4, 20, 60, 150]);
@@ -133,8 +135,18 @@ export class Subject {
   }
 
   coolDown(duration, key) {
-    this.allowances.noteCooldown(this.round.clock.now() + duration, key);
+    this.allowances.cooldowns.note(this.round.clock.now() + duration, key);
     this.pool.cooldown(duration, { key });
+  }
+
+  wasCoolingSince(time) {
+    return this.allowances.cooldowns.wasCoolingSince(time) || this.shared?.cooldowns.wasCoolingSince(time);
+  }
+
+  checkNotCooling(submission, key) {
+    const now = this.round.clock.now();
+    this.allowances.cooldowns.check(key, now);
+    this.shared?.checkNotCooling(submission, key, now);
   }
 
   /** Checks the limits on weight, and returns the occupancies that the call has entered. */
@@ -149,7 +161,7 @@ export class Subject {
     enter(this.occupancy, this.limits.highestSince(this.#slotPosition(call)));
     if (attempt === 1) this.#firstAttempts++;
     if (this.round.random.oneIn(50)) this.#checkHasSlots();
-    if (this.shared) enter(this.shared.occupancy, this.shared.concurrency);
+    if (this.shared) entered.push(...this.shared.enter(call, key, this.round.clock.now()));
     if (perKey && key !== undefined) {
       if (!this.byKey.has(key)) this.byKey.set(key, new KeyOccupancy());
       enter(this.byKey.get(key), this.allowances.limitsOf(key).concurrency);
@@ -171,7 +183,7 @@ export class Subject {
     const now = this.round.clock.now();
     // What was submitted under an earlier rate may have been let through by it.
     if (submission.rateLog === this.rateLog) this.rateLog?.start(notBefore, now);
-    this.shared?.rateLog?.start(notBefore, now);
+    this.shared?.whole.rateLog?.start(notBefore, now);
     if (attempt === 1) return;
     hit('seen', 'retry');
     const retries = ++this.ledger.retriesCalled;

@@ -161,7 +161,7 @@ export class Work {
     const notBefore = round.clock.latest;
     this.#checkIsWanted(context.attempt);
     hit('seen', 'attempt');
-    subject?.allowances.checkNotCooling(this.key, round.clock.now());
+    subject?.checkNotCooling(this.submission, this.key);
     subject?.countStart(this.submission, context.attempt, notBefore);
     const call = (this.#latestCall = new Call(this, context, notBefore));
     return call.family ? call.family.run(() => this.#perform(call)) : this.#perform(call);
