@@ -31,7 +31,7 @@ export const keyLimits = (random) => ({
 });
 
 /** A shared limit's windows run in real time, so in virtual time only one that never fills can be replayed. */
-const NEVER_FULL = { tokens: { limit: 1e12, interval: 5 } };
+export const NEVER_FULL = { tokens: { limit: 1e12, interval: 5 } };
 
 /** Small, since the members' own limits leave little for a shared one to hold back. */
 const scarceQuotas = (random, tokens) => ({

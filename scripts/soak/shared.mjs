@@ -4,6 +4,7 @@ import { logsOf } from './allowances.mjs';
 import { Cooldowns } from './cooldowns.mjs';
 import { hit } from './coverage.mjs';
 import { Occupancy, RateLog } from './meters.mjs';
+import { NEVER_FULL } from './options.mjs';
 import { SharedKeys } from './shared-keys.mjs';
 
 /** What all the members of one limit have in common. */
@@ -75,11 +76,17 @@ class Member {
   }
 }
 
-/** A process never forgets a name, so callers reuse theirs. */
+/**
+ * A process never forgets a name, so callers reuse theirs. Nor does a limit forget a quota's name. So that a round plays
+ * alike whatever came before it, a plain limit has never had a quota, and any other always has.
+ */
 export async function openProcessLimit(name, { hasCooldowns = false, ...options }) {
   hit('shared', 'processLimit');
   if (options.rate) hit('shared', 'rate');
-  const handle = processLimit(name, options);
+  const isPlain = !options.quotas && !options.perKey;
+  const handle = isPlain
+    ? processLimit(`plain ${name}`, options)
+    : processLimit(name, { ...options, quotas: NEVER_FULL });
   // A declaration that repeats the last one does not undo an update.
   await handle.update({ ...options, quotas: options.quotas ?? null, perKey: options.perKey ?? null });
   return new Member('processLimit', handle, new Whole(options, hasCooldowns));
