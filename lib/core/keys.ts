@@ -10,9 +10,9 @@ interface Entry {
   readonly lookup: string | bigint;
   readonly id: number;
   users: number;
-  /** Whether its limits have been asked for, since it was last idle. */
-  hasTasks: boolean;
-  /** Whether they ever have. */
+  /** The shared limit's `keyRules` when its limits were asked for, or 0 without one. It is NaN for an idle key. */
+  askedUnder: number;
+  /** Whether they ever have been. */
   hasLimits: boolean;
   /** Tells the scheduler's word about this spell of idleness from one about an earlier. */
   spell: number;
@@ -45,12 +45,14 @@ export class Keys {
     const lookup = lookupKey(key);
     const { shared, send } = this.#driver;
     const asksHere = this.policy.limitsFor !== undefined;
-    if (!(asksHere || shared) || this.#byKey.get(lookup)?.hasTasks) return this.#use(key, lookup).id;
+    const rules = shared?.keyRules ?? 0;
+    if (!(asksHere || shared) || this.#byKey.get(lookup)?.askedUnder === rules) return this.#use(key, lookup).id;
     const limits = limitsOf(key, this.policy);
     const settings = limits === this.policy.defaults ? this.defaults : this.#settingsOf(limits);
     const sharedKey = shared?.describeKey(key);
     const entry = this.#use(key, lookup);
-    entry.hasTasks = entry.hasLimits = true;
+    entry.askedUnder = rules;
+    entry.hasLimits = true;
     entry.isRemembered ||= hasWindows(limits);
     if (asksHere) send.setKey(entry.id, settings);
     if (sharedKey !== undefined) send.shareKey(entry.id, sharedKey.name, sharedKey.overrides);
@@ -75,7 +77,7 @@ export class Keys {
   release(id: number): void {
     const entry = this.#byId[id];
     if (entry === undefined || --entry.users > 0) return;
-    entry.hasTasks = false;
+    entry.askedUnder = NaN;
     if (entry.isRemembered) this.#driver.send.keyIdle(id, (entry.spell = this.#spells = (this.#spells + 1) % 2 ** 30));
     else this.#delete(entry);
   }
@@ -106,7 +108,7 @@ export class Keys {
       const id = this.#freeIds.pop() ?? this.#byId.length;
       const isRemembered =
         this.policy.isFair || hasWindows(this.policy.defaults) || this.#driver.breaker?.isPerKey === true;
-      entry = { key, lookup, id, users: 0, hasTasks: false, hasLimits: false, spell: -1, isRemembered, cooledUntil: 0 };
+      entry = { key, lookup, id, users: 0, askedUnder: NaN, hasLimits: false, spell: -1, isRemembered, cooledUntil: 0 };
       this.#byKey.set(lookup, (this.#byId[id] = entry));
     }
     entry.users++;

@@ -27,6 +27,8 @@ export interface SharedHandle {
   attach(pool: Driver): void;
   /** Whether `describeKey` calls a hook of the user's, which may throw. */
   readonly asksForKeys: boolean;
+  /** Goes up when that hook is replaced. */
+  readonly keyRules: number;
   describeKey(key: string): SharedKey;
   hasQuota(name: string): boolean;
   /** All the pool's quotas, by number. */

@@ -1,5 +1,5 @@
 // Keys as a shared limit knows them.
-import type { Membership } from '../binding.js';
+import type { Membership, SharedQuota } from '../binding.js';
 import { digestOf } from '../core/lookup.js';
 import type { SharedKey } from '../core/ports.js';
 import { type LimitsFor, overridesOf } from '../options/shared.js';
@@ -23,13 +23,22 @@ export class KeyOverrides {
     this.limitsFor = limitsFor;
   }
 
+  /** Throws if the limit has no numbers left for them. */
+  number(quotas: readonly SharedQuota[]): void {
+    if (quotas.every(({ name }) => this.#numbered.includes(name))) return;
+    try {
+      this.#numbered = this.#membership.numberQuotas(quotas.map(({ name }) => name));
+    } catch (error) {
+      throw new RangeError((error as Error).message);
+    }
+  }
+
   /** Calls the user's hook. */
   describe(key: string): SharedKey {
     const rules = this.limitsFor && overridesOf(key, this.limitsFor);
     if (rules === undefined) return { name: nameOf(key), overrides: undefined };
-    const words = rules.quotas.map(({ name }) => name);
-    if (words.some((word) => !this.#numbered.includes(word))) this.#numbered = this.#membership.numberQuotas(words);
-    for (const word of words) this.quotaWords.add(word);
+    this.number(rules.quotas);
+    for (const { name } of rules.quotas) this.quotaWords.add(name);
     const quotas = this.#numbered.map((word) => rules.quotas.find(({ name }) => name === word)?.rate);
     return { name: nameOf(key), overrides: { concurrency: rules.concurrency || undefined, rate: rules.rate, quotas } };
   }

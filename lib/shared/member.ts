@@ -36,6 +36,7 @@ export class Member extends EventEmitter<RedisLimitEvents> implements SharedLimi
   readonly #requests = new Map<number, (reply: Message) => void>();
   readonly #keepAlive: KeepAlive;
   readonly #overrides: KeyOverrides;
+  #keyRules = 0;
   #requestsMade = 0;
   #closing: Promise<void> | undefined;
 
@@ -57,7 +58,11 @@ export class Member extends EventEmitter<RedisLimitEvents> implements SharedLimi
     const update = parseUpdate(options);
     const limitsFor = options.perKey?.limitsFor;
     this.#checkOpen();
-    if (update.perKey !== undefined) this.#overrides.limitsFor = limitsFor;
+    this.#overrides.number([...(update.quotas ?? []), ...(update.perKey?.quotas ?? [])]);
+    if (update.perKey !== undefined) {
+ this.#overrides.limitsFor = limitsFor;
+ this.#keyRules++;
+ }
     await this.#request((id) => this.#membership.update(id, update));
   }
 
@@ -90,6 +95,10 @@ export class Member extends EventEmitter<RedisLimitEvents> implements SharedLimi
   get asksForKeys(): boolean {
     return this.#overrides.limitsFor !== undefined;
   }
+
+  get keyRules(): number {
+ return this.#keyRules;
+ }
 
   describeKey(key: string): SharedKey {
     return this.#overrides.describe(key);

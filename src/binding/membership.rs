@@ -69,7 +69,9 @@ impl Membership {
     /// `wake` is called when there is something to collect. It does not hold the event loop open.
     #[napi(factory, catch_unwind)]
     pub fn of_process(env: &Env, name: String, declaration: Declaration, wake: Function<(), ()>) -> Result<Self> {
-        Self::new(env, wake, |waker| Ok(process::join(name, declaration.into(), waker)))
+        Self::new(env, wake, |waker| {
+            process::join(name, declaration.into(), waker).map_err(|error| Error::from_reason(error.to_string()))
+        })
     }
 
     #[napi(factory, catch_unwind)]

@@ -2,10 +2,10 @@
 
 use std::time::Instant;
 
+use super::Request;
 use super::accounts::{AccountId, Accounts, GRANT_KEPT, Mail};
 use super::ledger::{Change, Held, Ledger};
 use super::mailboxes::{MemberId, Waker};
-use super::{Notice, Request};
 use crate::scheduler::sharing::{Demand, SharedKey, Want};
 
 /// Where permits come from. Its ledger has each permit and each change before it hears of them.
@@ -85,23 +85,13 @@ impl<B: Backend + ?Sized> Hub<B> {
     }
 
     pub(super) fn request(&mut self, member: MemberId, id: u32, request: Request, now: Instant) {
-        let refusal = match &request {
-            Request::Update(update) => self.backend.ledger().add_names(update.quota_names()).err(),
-            Request::Cooldown { key, duration } => {
-                self.cool_down(key.as_ref(), *duration, now);
-                None
-            }
-            Request::Leave => {
-                self.accounts.close_member(member, now);
-                None
-            }
-            Request::Stats | Request::Flush => None,
-        };
-        self.apply_changes(now);
-        match refusal {
-            Some(error) => self.accounts.members.notify(member, Notice::Reply(id, Err(error.to_string()))),
-            None => self.backend.request(&mut self.accounts, member, id, request, now),
+        match &request {
+            Request::Cooldown { key, duration } => self.cool_down(key.as_ref(), *duration, now),
+            Request::Leave => self.accounts.close_member(member, now),
+            Request::Update(_) | Request::Stats | Request::Flush => {}
         }
+        self.apply_changes(now);
+        self.backend.request(&mut self.accounts, member, id, request, now);
         self.distribute(now);
     }
 
@@ -159,7 +149,7 @@ impl<B: Backend + ?Sized> Hub<B> {
                 break;
             }
             self.backend.ledger().take(&want, now);
-            self.accounts.grant(account, 0, want, now);
+            self.accounts.grant(account, Some(0), want, now);
         }
         self.awaits_time = ask_again_at.is_some();
         let considered = self.backend.settle(&self.accounts, now);

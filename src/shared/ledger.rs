@@ -74,7 +74,6 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// Of more than `MOST_QUOTAS` names, the rest have no effect here.
     pub fn new(limits: Limits, fallback: Option<u64>, epoch: Instant) -> Self {
         let mut ledger = Self {
             limits: limits.clone(),
@@ -100,19 +99,23 @@ impl Ledger {
         &self.names
     }
 
+    /// Returns those that are new, if there are numbers left for them.
+    pub fn check_names<'a>(&self, names: impl Iterator<Item = &'a str>) -> Result<BTreeSet<&'a str>, TooManyQuotas> {
+        let new: BTreeSet<_> = names.filter(|name| !self.names.iter().any(|known| known == name)).collect();
+        let count = self.names.len() + new.len();
+        if count > MOST_QUOTAS { Err(TooManyQuotas(count)) } else { Ok(new) }
+    }
+
     /// Numbers those that are new, or none of them.
     pub fn add_names<'a>(&mut self, names: impl Iterator<Item = &'a str>) -> Result<(), TooManyQuotas> {
-        let new: BTreeSet<_> = names.filter(|name| !self.names.iter().any(|known| known == name)).collect();
-        if self.names.len() + new.len() > MOST_QUOTAS {
-            return Err(TooManyQuotas(self.names.len() + new.len()));
-        }
+        let new = self.check_names(names)?;
         self.version += u64::from(!new.is_empty());
         self.names.extend(new.into_iter().map(str::to_owned));
         Ok(())
     }
 
     pub fn set_limits(&mut self, limits: Limits, now: Instant) {
-        limits.quota_names().for_each(|name| drop(self.add_names([name].into_iter())));
+        self.add_names(limits.quota_names()).expect("the names have been checked");
         self.version += u64::from(limits != self.limits && (limits.is_detailed() || self.limits.is_detailed()));
         self.key_bounds = limits.per_key.as_ref().map(|rules| self.bounds_of(rules));
         self.bounds = self.bounds_of(&limits.whole);

@@ -63,9 +63,4 @@ impl Update {
             per_key: later.per_key.or(self.per_key),
         }
     }
-
-    pub fn quota_names(&self) -> impl Iterator<Item = &str> {
-        let of_keys = self.per_key.iter().flatten().map(|rules| &rules.quotas);
-        self.quotas.iter().chain(of_keys).flatten().map(|(name, _)| name.as_str())
-    }
 }

@@ -12,6 +12,9 @@ use crate::scheduler::sharing::{Outline, Want};
 /// A pool shows this many of its wants at a time, so that an exchange costs the same however many there are.
 pub(super) const MOST_WANTS: usize = 64;
 
+/// A pool that makes no use of this many answers in a row stops asking until its next poll.
+const MOST_FRUITLESS: u32 = 4;
+
 /// Dropping it gives back all that the pool holds.
 pub struct Link {
     hub: Shared,
@@ -40,15 +43,17 @@ impl Link {
     }
 
     pub(super) fn exchange_by(&mut self, scheduler: &mut Scheduler, clock: impl Fn() -> Instant) {
+        let mut fruitless = 0;
         loop {
+            let is_stuck = fruitless >= MOST_FRUITLESS;
             let mut hub = lock(&self.hub);
             let ledger = hub.backend.ledger();
             if self.version.replace(ledger.version) != Some(ledger.version) {
                 scheduler.set_outline(self.outline(ledger));
             }
             let now = clock();
-            let mail = hub.exchange(self.account, scheduler.take_demand(MOST_WANTS), now);
-            let period = hub.is_polled().then_some(to_millis(GRANT_KEPT));
+            let mail = hub.exchange(self.account, scheduler.take_demand(if is_stuck { 0 } else { MOST_WANTS }), now);
+            let period = (hub.is_polled() || is_stuck).then_some(to_millis(GRANT_KEPT));
             drop(hub);
             if mail.closed {
                 return scheduler.stop_sharing();
@@ -62,9 +67,16 @@ impl Link {
             let is_granted = |want: &Want| mail.grants.iter().any(|permit| permit.key_name() == want.key_name());
             let opened = mail.keys.values().filter(|(want, held)| held.is_none() || is_granted(want));
             opened.for_each(|(want, _)| scheduler.release_key(want));
-            mail.grants.into_iter().for_each(|permit| scheduler.grant(permit));
+            fruitless = if has_news { fruitless + 1 } else { 0 };
+            for permit in mail.grants {
+                if scheduler.grant(permit) {
+                    fruitless = 0;
+                }
+            }
             for (want, held) in mail.keys.values() {
-                held.iter().for_each(|held| scheduler.hold_key(want, delay(held.until)));
+                if held.is_some_and(|held| scheduler.hold_key(want, delay(held.until))) {
+                    fruitless = 0;
+                }
             }
             scheduler.ask_again_after(delay(mail.ask_again_at));
             // A try that was beyond the wants shown has not been considered while news keeps coming.

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use super::accounts::Accounts;
-use super::ledger::Ledger;
+use super::ledger::{Ledger, TooManyQuotas};
 use super::mailboxes::MemberId;
 use super::{Backend, Hub, Limits, Member, Notice, Request, Shared, Totals, Waker, lock};
 
@@ -23,17 +23,18 @@ impl Local {
     }
 }
 
-pub fn join(name: String, limits: Limits, waker: Waker) -> Member {
+pub fn join(name: String, limits: Limits, waker: Waker) -> Result<Member, TooManyQuotas> {
     let new_hub = || Arc::new(Mutex::new(Hub::new(Local::new(limits.clone(), Instant::now()))));
     let shared = Arc::clone(lock(&HUBS).entry(name).or_insert_with(new_hub));
     let mut hub = lock(&shared);
     if hub.backend.declared != limits {
         let now = Instant::now();
+        hub.backend.ledger.add_names(limits.quota_names())?;
         hub.backend.declared = limits.clone();
         hub.backend.ledger.set_limits(limits, now);
         hub.distribute(now);
     }
-    Member { id: hub.admit(waker), hub: shared.clone() }
+    Ok(Member { id: hub.admit(waker), hub: shared.clone() })
 }
 
 impl Backend for Local {

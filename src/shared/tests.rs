@@ -137,7 +137,7 @@ fn wants_and_totals_follow_random_use() {
         let (foretold, mut served) = (accounts.wants(most), Vec::new());
         while let Some((account, want)) = accounts.next_want() {
             served.push(want.weight);
-            accounts.grant(account, 0, want, now);
+            accounts.grant(account, Some(0), want, now);
         }
         assert_eq!(foretold, served[..most.min(all.len())].to_vec(), "seed {seed}");
         let totals = accounts.totals(now);

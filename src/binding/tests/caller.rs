@@ -141,6 +141,11 @@ impl Caller {
                 key: Some(self.key(random)).filter(|key| *key > 0)?,
                 settings: key_settings(random, a, b),
             },
+            70 if random.bool() => Command::ShareKey {
+                key: Some(self.key(random)).filter(|key| *key > 0)?,
+                name: [0, random.u64(..8)],
+                overrides: None,
+            },
             70 => Command::KeyIdle { key: self.key(random), spell: random.u32(..) },
             71 => Command::Cooldown { key: self.key(random), until: now + x.min(600.0) },
             72..74 => {

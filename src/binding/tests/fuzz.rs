@@ -13,7 +13,7 @@ use super::caller::{Caller, pick};
 use super::{Rig, allocations, encode, join};
 use crate::binding::buffer::{COMMANDS, CREDIT, DECISIONS, Mode};
 use crate::binding::{Fault, reports};
-use crate::shared::{Member, Notice, Request};
+use crate::shared::{Limits, Member, Notice, Request, process};
 
 const POOLS: usize = 3;
 const EXCHANGES: u64 = 100;
@@ -63,7 +63,9 @@ fn seeds() -> Range<u64> {
 
 fn play(seed: u64, tally: &mut Tally) {
     let random = &mut Rng::with_seed(seed);
-    let member = join("fuzz", pick(random, &[1, 3, 100]), Box::new(|| {}));
+    let mut limits = Limits::plain(pick(random, &[1, 3, 100]), None);
+    limits.per_key = random.bool().then(|| Limits::plain(pick(random, &[1, 2]), None).whole);
+    let member = process::join("fuzz".into(), limits, Box::new(|| {})).unwrap();
     let spoil_odds = pick(random, &[2, 10, 10, 50, u32::MAX]);
     let mut rig = Rig::new();
     let mut callers: [Caller; POOLS] = Default::default();

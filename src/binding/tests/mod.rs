@@ -89,5 +89,5 @@ fn submit(ticket: Ticket) -> Command {
 }
 
 fn join(name: &str, concurrency: u64, waker: Waker) -> Member {
-    process::join(name.into(), Limits::plain(concurrency, None), waker)
+    process::join(name.into(), Limits::plain(concurrency, None), waker).unwrap()
 }

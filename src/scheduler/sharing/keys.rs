@@ -89,8 +89,10 @@ impl Scheduler {
     }
 
     /// The limit has refused this want for its key. It will say when the key opens, unless that is after `delay`.
-    pub fn hold_key(&mut self, want: &Want, delay: Option<Millis>) {
-        let Some(id) = self.id_of(want) else { return };
+    /// Returns whether that has taken anything out of the way.
+    pub fn hold_key(&mut self, want: &Want, delay: Option<Millis>) -> bool {
+        let Some(id) = self.id_of(want) else { return false };
+        let before = (self.queue.len(), self.queue.update_key(id, |key| key.limits.shared.role));
         let is_special = want.weight > 1 || want.cost() != UNIT_COST;
         let held_for = self.queue.next_of(id).filter(|_| is_special && want.role() == Role::Waiter);
         let opens_at = delay.map_or(NEVER, |delay| self.now + delay);
@@ -103,6 +105,7 @@ impl Scheduler {
         self.revoke_claims_of(id);
         self.dispatch();
         self.open_key_if_unwanted(id, None);
+        before != (self.queue.len(), self.queue.key(id).limits.shared.role)
     }
 
     pub fn release_key(&mut self, want: &Want) {

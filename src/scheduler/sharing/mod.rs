@@ -72,8 +72,8 @@ impl Scheduler {
     }
 
     /// The waiter that it was asked for may be gone, so it goes to whoever is next now, or back. If the limit has keys,
-    /// that is whoever is next of the permit's key.
-    pub fn grant(&mut self, permit: Want) {
+    /// that is whoever is next of the permit's key. Returns whether it was used.
+    pub fn grant(&mut self, permit: Want) -> bool {
         let (weight, role, key) = (permit.weight, permit.role(), self.key_of(&permit));
         self.permits().in_hand = Some(permit);
         if !self.permits().outline.has_keys {
@@ -83,12 +83,14 @@ impl Scheduler {
             self.start_one_of(key, role);
             self.permits().bound_to = None;
         }
-        if self.permits().in_hand.take().is_some() {
+        let is_used = self.permits().in_hand.take().is_none();
+        if !is_used {
             self.permits().returns += Returns::unused(weight);
         }
         if self.permits().outline.has_keys {
             self.dispatch();
         }
+        is_used
     }
 
     /// Returns whether anyone was turned away.
@@ -127,6 +129,11 @@ impl Scheduler {
     pub fn stop_sharing(&mut self) {
         self.close(NEVER);
         self.reject_all(Reason::Closed);
+        for id in self.runs.awaiting_retry(NO_KEY) {
+            if self.runs.get(id).is_due_in_key {
+                self.interrupt(id, Reason::Closed);
+            }
+        }
         while let Some(id) = self.runs.first_due() {
             self.interrupt(id, Reason::Closed);
         }

@@ -83,6 +83,13 @@ impl Want {
         self.role() == other.role() && self.key_name() == other.key_name()
     }
 
+    pub fn covers(&self, other: &Self) -> bool {
+        let (mine, theirs) = (self.of_key(), other.of_key());
+        self.weight >= other.weight
+            && mine.weight >= theirs.weight
+            && mine.cost.iter().zip(theirs.cost).all(|(a, b)| *a >= b)
+    }
+
     /// Whether a key that holds the other back holds this one back too.
     pub fn is_behind(&self, held: &Self) -> bool {
         self.key_name() == held.key_name() && self.role() >= held.role()

@@ -103,20 +103,24 @@ impl Accounts {
         Some((id, self.accounts[id].wants[0].clone()))
     }
 
-    /// The want that a permit from Redis answers best, among the first `most` pools: its pool, its place and itself.
-    pub fn want_for(&self, permit: &Want, most: usize) -> Option<(AccountId, usize, &Want)> {
+    /// The want that a permit from Redis answers best, among the first `most` pools, with its pool and its place. If it
+    /// is too small for any, it has no place: that want must still be shown, though another task may use the permit.
+    pub fn want_for(&self, permit: &Want, most: usize) -> Option<(AccountId, Option<usize>, &Want)> {
         let like = || {
-            let wants = |id| self.accounts[id].wants.iter().enumerate().map(move |(place, want)| (id, place, want));
+            let wants =
+                |id| self.accounts[id].wants.iter().enumerate().map(move |(place, want)| (id, Some(place), want));
             self.first_in_turn(most).flat_map(wants).filter(|(.., want)| want.detail.is_some() && want.is_like(permit))
         };
-        like().find(|(.., want)| want.of_key() == permit.of_key()).or_else(|| like().next())
+        (like().find(|(.., want)| permit.covers(want) && want.covers(permit)))
+            .or_else(|| like().find(|(.., want)| permit.covers(want)))
+            .or_else(|| like().next().map(|(id, _, want)| (id, None, want)))
     }
 
     /// In answer to the account's want at this place.
-    pub fn grant(&mut self, id: AccountId, place: usize, permit: Want, now: Instant) {
+    pub fn grant(&mut self, id: AccountId, place: Option<usize>, permit: Want, now: Instant) {
         let back = self.next_place();
         self.edit(id, |account| {
-            account.wants.remove(place);
+            place.and_then(|place| account.wants.remove(place));
             if permit.weight > 0 {
                 account.move_to(back);
             }

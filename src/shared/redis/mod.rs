@@ -3,6 +3,8 @@
 mod remote;
 mod script;
 mod session;
+#[cfg(test)]
+mod simulation;
 mod transport;
 
 use std::collections::BTreeMap;

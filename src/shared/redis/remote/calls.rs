@@ -119,6 +119,10 @@ impl Hub<Remote> {
 
     pub(in crate::shared) fn end_call(&mut self, answer: Answer, now: Instant) {
         self.check_lease(now);
+        if let Err(error) = self.backend.ledger.check_names(answer.limits.quota_names()) {
+            self.backend.next_call.bring_within(self.backend.timing.renewal(), now);
+            return self.lose_reach(format!("This process must restart to use the limit's new quotas. {error}"), now);
+        }
         let Self { accounts, backend: remote, .. } = self;
         let Some(call) = remote.calls.under_way.take() else { return };
         let had_lease = remote.lease_ends.is_some();
@@ -165,8 +169,8 @@ impl Hub<Remote> {
         // Under a lease that has run out, Redis may have given the same permits to another.
         let has_surplus = self.take_news(answer.news, had_lease || !answer.had_unseen_grants, now);
         for asked in call.requests {
-            if has_surplus && matches!(asked.request, Request::Flush) && !asked.is_repeated {
-                self.backend.outbox.requests.push(Asked { is_repeated: true, ..asked });
+            if asked.repeats > 0 && (has_surplus || self.backend.has_backlog()) {
+                self.backend.outbox.requests.push(Asked { repeats: asked.repeats - 1, ..asked });
             } else {
                 self.accounts.members.notify(asked.member, Notice::Reply(asked.id, Ok(answer.totals)));
             }
@@ -221,8 +225,8 @@ impl Remote {
         for name in keys.choose(told.wants.iter().filter_map(|want| want.key_name())) {
             chosen.extend(keys.find(name).map(|key| (name, key.clone())));
         }
-        // Before the first answer a refund cannot be placed, and must not get ahead of what it refunds.
-        if outbox.parcel.is_none() && (calls.server_lead.is_some() || calls.serial == 1) {
+        // Before the first answer a refund cannot be placed.
+        if outbox.parcel.is_none() && calls.server_lead.is_some() {
             let of_keys =
                 chosen.values().map(|key| (key.name, (key.clone(), std::mem::take(&mut keys.touch(key).spent))));
             let of_keys: BTreeMap<_, _> = of_keys.filter(|(_, (_, spent))| !spent.is_empty()).collect();

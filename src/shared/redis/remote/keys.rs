@@ -46,6 +46,11 @@ impl Keys {
         !self.changed.is_empty()
     }
 
+    /// At most, for those that have changed so far, unless they have spent a great deal.
+    pub fn calls_needed(&self) -> usize {
+        (self.changed.len() + self.touched.len()) / (MOST_KEYS / 2)
+    }
+
     pub fn is_changed(&self, name: KeyName) -> bool {
         self.changed.contains(&name)
     }

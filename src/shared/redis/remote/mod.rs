@@ -213,7 +213,9 @@ impl Backend for Remote {
                 self.keys.touch(&key).has_cooldown = true;
             }
             Request::Cooldown { key: None, .. } => self.outbox.has_cooldown = true,
-            Request::Flush if self.calls.answered >= self.returned_by && self.told.wants.is_empty() => {
+            Request::Flush
+                if self.calls.answered >= self.returned_by && self.told.wants.is_empty() && !self.has_backlog() =>
+            {
                 return accounts.members.notify(member, Notice::Reply(id, Ok(Totals::default())));
             }
             _ => {}
@@ -221,7 +223,9 @@ impl Backend for Remote {
         if let Reach::Down(cause) = &self.reach {
             return accounts.members.notify(member, Notice::Reply(id, Err(cause.clone())));
         }
-        self.outbox.requests.push(Asked { member, id, request, is_repeated: false });
+        let waits_for_backlog = matches!(request, Request::Flush | Request::Cooldown { .. });
+        let repeats = if waits_for_backlog { 1 + self.keys.calls_needed() } else { 0 };
+        self.outbox.requests.push(Asked { member, id, request, repeats });
         self.next_call.bring_to(now);
     }
 }

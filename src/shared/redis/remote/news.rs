@@ -65,8 +65,12 @@ impl Hub<Remote> {
                 let detail = Detail { role, key: key.map(|name| self.key(name)), key_weight, cost: amounts };
                 self.take_grant(weight, detail, is_usable, now);
             }
-            Event::Held { role, key, delay } => {
+            Event::Held { role, key, delay, cooldown } => {
                 let refused = self.want_of(key, role);
+                if cooldown > 0.0 {
+                    // For an outage.
+                    self.backend.ledger.cool_down(refused.key(), cooldown, now);
+                }
                 self.note_key(&refused, |told| told.waits = true);
                 self.backend.told.note_held(&refused);
                 if self.backend.reach == Reach::Up {
@@ -74,10 +78,10 @@ impl Hub<Remote> {
                 }
             }
             Event::Opened(key) => {
-                self.note_key(&self.want_of(key, Role::Waiter), |told| told.waits = false);
+                // A report on the key has Redis look at its line again, in case this want is withdrawn.
+                let known = self.key(key);
+                self.backend.keys.touch(&known).told = None;
                 self.accounts.open_line(key);
-                // Its want is back in Redis's rotation, and may be withdrawn.
-                self.backend.next_call.bring_to(now);
             }
         }
     }

@@ -12,8 +12,8 @@ pub struct Asked {
     pub member: MemberId,
     pub id: u32,
     pub request: Request,
-    /// A flush waits for a second call if the first brings permits that nobody wants.
-    pub is_repeated: bool,
+    /// How many more calls a flush may wait for, while there is more to give back.
+    pub repeats: usize,
 }
 
 /// Every call carries it as it is until one is answered, so that Redis can tell whether it has counted it.

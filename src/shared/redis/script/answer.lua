@@ -17,7 +17,7 @@ for id, member in pairs(notified) do
   end
 end
 -- A member calls when it hears something that it cannot read.
-if stored.version and (limits ~= stored.limits or call.cooldown > 0) then
+if stored.version and (limits ~= stored.limits or call.cooldown > 0 or has_lost) then
   for _, set in ipairs({ LEASES, RESTING }) do
     for _, id in ipairs(redis.call('ZRANGE', set, 0, -1)) do
       if id ~= me and publisher(id) then redis.call(publisher(id), channels .. id, '!') end
@@ -30,7 +30,7 @@ local fields = { 'version', string.find(declared .. limits, '[:|]') and '1.1' or
   text({ sums.held, sums.reserved, sums.active, sums.counter, sums.paused_until, sums.kept_until }) }
 local function store(name, value) fields[#fields + 1], fields[#fields + 2] = name, value end
 if call.cooldown > 0 then store('cooled', text({ cooled_until })) end
-if whole.rates.rate or per_key then store('expected', text({ expected.starts, expected.keys, expected.changed })) end
+if whole.rates.rate or per_key then store('expected', text({ expected.starts, expected.keys, expected.changed, expected.losses })) end
 if is_detailed or stored.quotas then store('quotas', cmsgpack.pack(quotas)) end
 redis.call('HSET', STATE, unpack(fields))
 
@@ -69,5 +69,5 @@ return {
   limits,
   declared,
   text({ share, others, sums.held, all_queued, now - oldest, all_handles, changed_at, now, math.max(0, cooled_until - now),
-    sums.kept_until - now, flag(stored.version), flag(is_known), flag(has_lost), flag(unseen_starts > 0), flag(rests) }),
+    sums.kept_until - now, flag(stored.version), flag(is_known), flag(has_lost or has_missed_loss), flag(unseen_starts > 0), flag(rests) }),
 }

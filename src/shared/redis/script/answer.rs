@@ -38,6 +38,8 @@ pub enum Event {
         role: Role,
         key: KeyName,
         delay: Duration,
+        /// What is left of the key's.
+        cooldown: Millis,
     },
     /// The key has let the member through, and the limit as a whole has not yet.
     Opened(KeyName),
@@ -135,9 +137,14 @@ impl Event {
                     cost: cost.collect::<Option<_>>()?,
                 }
             }
-            ["H", role_word, name, until] => {
+            ["H", role_word, name, until, cooled_until] => {
                 let delay = millis(until.parse::<f64>().ok()? - server_time).unwrap_or_default();
-                Self::Held { role: role(role_word)?, key: key(name)?, delay }
+                Self::Held {
+                    role: role(role_word)?,
+                    key: key(name)?,
+                    delay,
+                    cooldown: cooled_until.parse::<f64>().ok()? - server_time,
+                }
             }
             ["O", name] => Self::Opened(key(name)?),
             _ => return None,

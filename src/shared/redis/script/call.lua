@@ -40,7 +40,11 @@ local function amounts(joined)
 end
 
 local function add_amounts(sums, part, sign)
-  for name, amount in pairs(part) do sums[name] = math.max(0, (sums[name] or 0) + sign * amount) end
+  for name, amount in pairs(part) do
+    local sum = (sums[name] or 0) + sign * amount
+    -- Rounding errors end with the last reservation.
+    sums[name] = sum > amount * 1e-9 and sum or nil
+  end
 end
 
 local me, channels, is_sharded = ARGV[1], ARGV[2], ARGV[9] == '1'

@@ -2,6 +2,8 @@
 -- it is its key that has no room.
 
 local MOST_STEPS = 512
+-- How much of the rotation is read at a time.
+local FRONT = 4
 
 local function grant(member, want)
   edit(member, function()
@@ -23,22 +25,56 @@ local function grant(member, want)
   notified[member.id] = member
 end
 
+-- The front of the rotation, and the rank up to which that is all of it.
+local front, known_to = {}, -1
+
+local function next_member()
+  local best
+  for _, member in ipairs(front) do
+    if rank(member) and (not best or rank(member) < rank(best)) then best = member end
+  end
+  if known_to == math.huge or (best and rank(best) <= known_to) then return best end
+  save_rotation()
+  local ids = redis.call('ZRANGE', ROTATION, 0, FRONT - 1)
+  front, known_to = {}, #ids < FRONT and math.huge or -1
+  for _, id in ipairs(ids) do
+    if find(id) and rank(loaded[id]) then
+      front[#front + 1], known_to = loaded[id], math.max(known_to, rank(loaded[id]))
+    else
+      redis.call('ZREM', ROTATION, id)
+    end
+  end
+  return next_member()
+end
+
+-- By member and key: the role from which this call has held its wants back.
+local held_roles = {}
+
+local function is_held(member, want)
+  local roles = held_roles[member] or {}
+  if want.role < (roles[want.key] or math.huge) then
+    if not hold_back(member, want) then return false end
+    roles[want.key], held_roles[member] = want.role, roles
+  end
+  edit(member, function()
+    table.remove(member.wants, 1)
+    table.remove(member.details.wants, 1)
+  end)
+  return true
+end
+
 -- Returns the member that is left in front, and when it must call again if time alone will free something.
 local function serve()
-  local member
   for _ = 1, MOST_STEPS do
-    local id = redis.call('ZRANGE', ROTATION, 0, 0)[1]
-    if not id then return nil end
-    member = find(id)
-    if not (member and member.wants[1]) then
-      redis.call('ZREM', ROTATION, id)
-    elseif not is_listening(member) then
+    local member = next_member()
+    if not member then return nil end
+    if not is_listening(member) then
       drop_wants(member)
     elseif now < math.max(sums.paused_until, cooled_until) then
       return member, math.max(sums.paused_until, cooled_until)
     else
       local want = is_detailed and parse_want(member.details.wants[1]) or { weight = member.wants[1] }
-      if not (want.key and hold_back(member, want)) then
+      if not (want.key and is_held(member, want)) then
         local at = rate_opens() or is_detailed and all_open_for(quotas.windows, quota_rates, quotas.reserved, want.cost)
         if at then return member, at < math.huge and at or nil end
         if want.weight > 0 and sums.held > 0 and sums.held + want.weight > whole.concurrency then return member end
@@ -46,7 +82,10 @@ local function serve()
       end
     end
   end
-  return loaded[me], now
+  return next_member(), now
 end
 
 local first, opens_at = serve()
+for member, roles in pairs(held_roles) do
+  edit(member, function() remove_wants(member, function(key, role) return role >= (roles[key] or math.huge) end) end)
+end

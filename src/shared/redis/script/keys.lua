@@ -16,16 +16,11 @@ local function parse_want(line)
     key = per_key and key ~= '-' and key or nil, overrides = overrides, cost = amounts(cost) }
 end
 
--- Removes the member's first want that `test` picks, or all of them.
-local function remove_wants(member, test, only_first)
-  local weights, lines, is_done = {}, {}, false
+local function remove_wants(member, is_removed)
+  local weights, lines = {}, {}
   for index, line in ipairs(member.details.wants) do
     local role, key = string.match(line, '^%S+ (%S+) %S+ ([^|]+)')
-    if not is_done and test(key, tonumber(role)) then
-      is_done = only_first
-    else
-      weights[#weights + 1], lines[#lines + 1] = member.wants[index], line
-    end
+    if not is_removed(key, tonumber(role)) then weights[#weights + 1], lines[#lines + 1] = member.wants[index], line end
   end
   member.wants, member.details.wants = weights, lines
 end
@@ -48,18 +43,22 @@ end
 
 local function load_key(name, overrides)
   local key = keys[name]
-  if not key then
+  local is_unread = not key
+  if is_unread then
     local packed = redis.call('HGET', KEY_RECORDS, name)
     key = packed and cmsgpack.unpack(packed) or { holders = {}, line = {}, windows = {}, cooled = 0, overrides = '' }
     for id, holder in pairs(key.holders) do key.holders[id] = author(id, holder) and holder or nil end
     for index = #key.line, 1, -1 do
       local place = key.line[index]
-      if not author(place.id, place) or place.asks_at + lease < now then table.remove(key.line, index) end
+      local member = author(place.id, place)
+      if not member or member.handles == 0 or place.asks_at + lease < now then table.remove(key.line, index) end
     end
     keys[name], key_count = key, key_count + 1
   end
-  key.overrides = overrides or key.overrides
-  key.windows = current(key.windows, rules_for(key.overrides).rates)
+  if is_unread or (overrides and overrides ~= key.overrides) then
+    key.overrides = overrides or key.overrides
+    key.windows = current(key.windows, rules_for(key.overrides).rates)
+  end
   return key
 end
 
@@ -76,21 +75,32 @@ end
 
 local lease_ends = {}
 
+local function lease_end(id)
+  lease_ends[id] = lease_ends[id] or tonumber(redis.call('ZSCORE', LEASES, id)) or math.huge
+  return lease_ends[id]
+end
+
 -- Nil if the want fits. Otherwise when to ask again: when time lets it through, or a holder's lease may have ended.
-local function key_opens(key, want)
-  local rules, used, reserved, recheck_at = rules_for(key.overrides), 0, {}, now + lease
+-- `promised` slots count as taken.
+local function key_opens(key, want, promised)
+  local rules, used, reserved, recheck_at = rules_for(key.overrides), promised or 0, {}, now + lease
   for id, holder in pairs(key.holders) do
-    if find(id).handles > 0 then used = used + (want.role == BORROWER and holder.at_work or holder.weight) end
+    local member = find(id)
+    if member.handles > 0 then
+      used = used + (want.role == BORROWER and holder.at_work or holder.weight)
+    else
+      for name in pairs(holder.reserved) do
+        local ends_at = rules.rates[name] and member.since + rules.rates[name].interval or 0
+        if ends_at > now then recheck_at = math.min(recheck_at, ends_at) else holder.reserved[name] = nil end
+      end
+    end
     add_amounts(reserved, holder.reserved, 1)
   end
   local is_full = want.key_weight > 0 and used > 0 and used + want.key_weight > rules.concurrency
   local at = all_open_for(key.windows, rules.rates, reserved, want.cost)
   if key.cooled > now then at = math.max(at or 0, key.cooled) end
   if not is_full and at ~= math.huge then return at and math.min(at, now + LONGEST) end
-  for id in pairs(key.holders) do
-    lease_ends[id] = lease_ends[id] or tonumber(redis.call('ZSCORE', LEASES, id)) or recheck_at
-    recheck_at = math.min(recheck_at, lease_ends[id])
-  end
+  for id in pairs(key.holders) do recheck_at = math.min(recheck_at, lease_end(id)) end
   return recheck_at
 end
 
@@ -101,7 +111,7 @@ local function leave_line(key, id)
 end
 
 local function tell_held(member, want, at)
-  add_event(member, 'H ' .. want.role .. ' ' .. want.key .. ' ' .. text({ at }))
+  add_event(member, 'H ' .. want.role .. ' ' .. want.key .. ' ' .. text({ at, keys[want.key].cooled }))
 end
 
 -- False if the key lets the want through. It does not overtake one in line that is too heavy to fit.
@@ -110,15 +120,15 @@ local function hold_back(member, want)
   for _, place in ipairs(key.line) do
     if place.id == member.id then break end
     local other = parse_want(place.want)
-    if other.role <= want.role then
+    if other.role <= want.role and is_listening(find(place.id)) then
       at = key_opens(key, other)
+      at = at and math.min(at, lease_end(place.id))
       break
     end
   end
   at = at or key_opens(key, want)
   if not at then return false end
 
-  edit(member, function() remove_wants(member, function(name, role) return name == want.key and role >= want.role end) end)
   local _, index = leave_line(key, member.id)
   table.insert(key.line, index or #key.line + 1, { id = member.id, epoch = member.details.epoch, want = want.line, asks_at = at })
   let_through[member.id .. ' ' .. want.key] = nil
@@ -128,20 +138,20 @@ end
 
 -- After a change to the key. Those in line that fit now go back to the rotation.
 local function review_line(key)
-  local index, blocked_role, taken = 1, math.huge, {}
+  local index, blocked_role, taken, promised = 1, math.huge, {}, 0
   while key.line[index] do
     local place = key.line[index]
     local member, want = find(place.id), parse_want(place.want)
-    local at = want.role >= blocked_role and place.asks_at or key_opens(key, want)
+    local at = want.role >= blocked_role and place.asks_at or key_opens(key, want, promised)
     if at then
       blocked_role, index = math.min(blocked_role, want.role), index + 1
-      if at < place.asks_at - 1 and is_listening(member) then
+      if at < place.asks_at - 1 and promised == 0 and is_listening(member) then
         place.asks_at = at
         tell_held(member, want, at)
       end
     else
       table.remove(key.line, index)
-      taken[#taken + 1] = is_listening(member) and { member, want } or nil
+      if is_listening(member) then taken[#taken + 1], promised = { member, want }, promised + want.key_weight end
     end
   end
   for _, pair in ipairs(taken) do
@@ -156,11 +166,18 @@ local function review_line(key)
   end
 end
 
-local function save_keys()
-  if expected.keys <= now or not redis.call('HGET', KEY_RECORDS, MARK) then
-    has_lost, extends = has_lost or expected.keys > now, true
-    redis.call('HSET', KEY_RECORDS, MARK, '')
+-- Each holder has to report its keys again, and learns that from the count of losses.
+local function check_keys_exist()
+  if expected.keys > now and redis.call('HGET', KEY_RECORDS, MARK) then return end
+  redis.call('HSET', KEY_RECORDS, MARK, '')
+  extends = true
+  if expected.keys > now then
+    has_lost, expected.losses = true, expected.losses + 1
+    sums.paused_until = math.max(sums.paused_until, now + call.pause)
   end
+end
+
+local function save_keys()
   -- Neither served nor held again: the limit as a whole is what they wait for.
   for pair, member in pairs(let_through) do add_event(member, 'O ' .. words(pair)[2]) end
   for _, name in ipairs(redis.call('ZRANGE', KEY_EXPIRIES, '-inf', now, 'BYSCORE', 'LIMIT', 0, SWEPT + key_count)) do

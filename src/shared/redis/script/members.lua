@@ -3,6 +3,8 @@
 local FIELDS = { 'serial', 'granted_weight', 'granted_starts', 'held', 'reserved', 'queued', 'since', 'handles', 'place' }
 -- A member with more events than this that it has not heard is not listening.
 local MOST_EVENTS = 512
+-- If a member returns within this time, its last call's number says which of its starts are counted already.
+local RETURN_AWAITED = 3600 * 1000
 local loaded, changed, notified = {}, {}, {}
 
 local function parse_member(id, record)
@@ -41,15 +43,24 @@ local function tally(member, sign)
   if member.details then add_amounts(quotas.reserved, member.details.reserved, sign) end
 end
 
--- Retries go first: they hold the very permits that the member in front may be waiting for.
+-- The members whose entries in ROTATION are out of date.
+local unranked = {}
+
 local function line_up(member)
-  changed[member.id] = member
-  if member.wants[1] then
-    redis.call('ZADD', ROTATION, member.wants[1] == 0 and 0 or member.place, member.id)
-    sums.has_rotation = true
-  else
-    redis.call('ZREM', ROTATION, member.id)
+  changed[member.id], unranked[member.id] = member, member
+end
+
+-- Retries go first: they hold the very permits that the member in front may be waiting for.
+local function rank(member)
+  return member.wants[1] and (member.wants[1] == 0 and 0 or member.place)
+end
+
+local function save_rotation()
+  for id, member in pairs(unranked) do
+    if rank(member) then redis.call('ZADD', ROTATION, rank(member), id) else redis.call('ZREM', ROTATION, id) end
+    sums.has_rotation = sums.has_rotation or rank(member)
   end
+  unranked = {}
 end
 
 local function edit(member, change)
@@ -68,19 +79,38 @@ end
 
 local function forget(id)
   if find(id) then tally(loaded[id], -1) end
-  loaded[id], changed[id] = false, nil
+  loaded[id], changed[id], unranked[id] = false, nil, nil
   redis.call('HDEL', MEMBERS, id)
   redis.call('ZREM', LEASES, id)
   redis.call('ZREM', ROTATION, id)
   if is_detailed then redis.call('HDEL', DETAILS, id) end
 end
 
--- It may have made the starts that it reserved. And if it returns, its last call's number says what is counted already.
-local function leave_remnant(member, kept_until)
-  edit(member, function() member.held, member.queued, member.handles = 0, 0, 0 end)
+-- `since` becomes the latest time at which it can have made the starts that it reserved.
+local function leave_remnant(member, since)
+  edit(member, function() member.held, member.queued, member.handles, member.since = 0, 0, 0, since end)
   drop_wants(member)
-  redis.call('ZADD', LEASES, kept_until, member.id)
-  keep_until(kept_until)
+end
+
+-- Drops the reservations whose windows have passed. Returns when to look again, or nil if it can be forgotten.
+local function age_remnant(member)
+  local ends = { member.since + math.max(math.min(longest, RETURN_AWAITED), is_detailed and lease or 0) }
+  local function lasts(amount, rate)
+    local at = amount > 0 and rate and member.since + math.min(rate.interval, LONGEST) or 0
+    ends[#ends + 1] = at
+    return at > now
+  end
+  edit(member, function()
+    -- Those of its keys are dropped as each is read.
+    lasts(member.reserved, per_key and { interval = longest })
+    local reserved = member.details and member.details.reserved or {}
+    for name, amount in pairs(reserved) do reserved[name] = lasts(amount, quota_rates[name]) and amount or nil end
+    if whole.rates.rate and not lasts(member.reserved, whole.rates.rate) then member.reserved = 0 end
+  end)
+  table.sort(ends)
+  for _, at in ipairs(ends) do
+    if at > now then return at end
+  end
 end
 
 local function end_leases()
@@ -88,8 +118,11 @@ local function end_leases()
     local id, ends_at = unpack(redis.call('ZRANGE', LEASES, 0, 0, 'WITHSCORES'))
     if not id or tonumber(ends_at) > now then return tonumber(ends_at) end
     local member = (longest > 0 or is_detailed) and find(id)
-    if member and member.handles > 0 then
-      leave_remnant(member, tonumber(ends_at) + math.max(longest, is_detailed and lease or 0))
+    if member and member.handles > 0 then leave_remnant(member, math.ceil(tonumber(ends_at))) end
+    local kept_until = member and age_remnant(member)
+    if kept_until then
+      redis.call('ZADD', LEASES, kept_until, id)
+      keep_until(kept_until)
     else
       forget(id)
     end
@@ -155,6 +188,7 @@ local function resting_handles(from, to)
 end
 
 local function save_members()
+  save_rotation()
   for id, member in pairs(changed) do
     local list = {}
     for index, field in ipairs(FIELDS) do list[index] = member[field] end

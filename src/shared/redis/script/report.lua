@@ -11,7 +11,7 @@ before = find(me)
 local was_resting = not before and redis.call('ZREM', RESTING, me) > 0
 local is_known = stored.version and (was_resting or (before and (before.details or not is_detailed))) and true or false
 local is_new = not (before and stored.version and earliest)
-if is_new then
+if is_new and not (was_resting and stored.version and earliest) then
   local is_torn = count_again()
   has_lost = has_lost or is_torn
   -- The others that this member remembers are running tasks that are not counted yet.
@@ -49,25 +49,35 @@ local mine = {
   wants = {},
 }
 
+if per_key then check_keys_exist() end
+local has_missed_loss = before and before.details and before.details.losses < expected.losses
+
+-- The former by key.
 local unseen_grants, unseen_holds = {}, {}
 if is_detailed then
-  local earlier = before and before.details or { epoch = next_number(), last_event = call.seen_events, events = {} }
+  local earlier = before and before.details or { last_event = call.seen_events, events = {} }
   local first = #earlier.events - math.max(0, earlier.last_event - call.seen_events) + 1
   extends = extends or not (before and before.details)
-  mine.details = { serial = call.serial, shape = shape, epoch = earlier.epoch, wants = {},
+  mine.details = { serial = call.serial, shape = shape, losses = expected.losses, wants = {},
+    -- It says nothing of its keys while the limit has none, so what it held before then is void.
+    epoch = per_key and (earlier.epoch or next_number()),
     last_event = math.max(earlier.last_event, call.seen_events), events = { unpack(earlier.events, math.max(1, first)) },
     reserved = amounts(call.reserved_costs) }
   for _, event in ipairs(mine.details.events) do
     local kind, rest = string.match(event, '^(%a) (.*)')
-    if kind == 'G' then unseen_grants[#unseen_grants + 1] = parse_want(rest) end
-    if kind == 'H' then unseen_holds[words(rest)[2]] = true end
+    if kind == 'G' then
+      local want = parse_want(rest)
+      unseen_grants[want.key or '-'] = unseen_grants[want.key or '-'] or {}
+      table.insert(unseen_grants[want.key or '-'], want)
+      add_amounts(mine.details.reserved, want.cost, 1)
+    elseif kind == 'H' then
+      unseen_holds[words(rest)[2]] = true
+    end
   end
-  for _, want in ipairs(unseen_grants) do add_amounts(mine.details.reserved, want.cost, 1) end
 end
 if before then tally(before, -1) end
 loaded[me] = mine
 tally(mine, 1)
-if sums.reserved == 0 then quotas.reserved = {} end
 redis.call('ZADD', LEASES, now + lease, me)
 
 -- Wants that were made under other rules may lack a key or a cost. The answer has the member ask again.
@@ -75,21 +85,28 @@ if shape_of(call.last_limits) == shape then
   tally(mine, -1)
   mine.wants = { unpack(numbers(call.weights), is_detailed and 1 or unseen_starts + 1) }
   if is_detailed and call.wants ~= '' then mine.details.wants = split(call.wants, ';') end
-  for _, want in ipairs(unseen_grants) do
-    remove_wants(mine, function(key, role) return key == (want.key or '-') and role == want.role end, true)
+  if next(unseen_grants) then
+    remove_wants(mine, function(key, role)
+      for _, grant in ipairs(unseen_grants[key] or {}) do
+        if grant.role == role and not grant.is_matched then
+          grant.is_matched = true
+          return true
+        end
+      end
+    end)
   end
   tally(mine, 1)
 end
 
 for _, line in ipairs(per_key and call.keys ~= '' and split(call.keys, ';') or {}) do
-  local name, overrides, counts, reserved, spent = unpack(split(line, '|'))
+  local name, overrides, weight, at_work, waits, cooldown, reserved, spent =
+    string.match(line, '^([^|]*)|([^|]*)|(%S+) (%S+) (%S+) ([^|]*)|([^|]*)|(.*)')
+  weight, at_work, waits, cooldown = tonumber(weight), tonumber(at_work), tonumber(waits), tonumber(cooldown)
   -- A member that only gives a key back, or cools it down, may not know its overrides.
-  local key, weight, at_work, waits, cooldown = load_key(name, overrides ~= '' and overrides or nil), unpack(numbers(counts))
+  local key = load_key(name, overrides ~= '' and overrides or nil)
   key.holders[me] = (weight > 0 or at_work > 0 or reserved ~= '') and
     { epoch = mine.details.epoch, weight = weight, at_work = at_work, reserved = amounts(reserved) } or nil
-  for _, want in ipairs(unseen_grants) do
-    if want.key == name then take_of_key(key, mine, want) end
-  end
+  for _, want in ipairs(unseen_grants[name] or {}) do take_of_key(key, mine, want) end
   if is_unspent then spend(key.windows, rules_for(key.overrides).rates, spent) end
   if cooldown > 0 then key.cooled = math.max(key.cooled, now + math.min(cooldown, LONGEST)) end
   if waits == 0 and not unseen_holds[name] then leave_line(key, me) end
@@ -105,7 +122,8 @@ if call.handles == 0 and has_spent then
     mine.reserved = call.reserved
     if is_detailed then mine.details.reserved = amounts(call.reserved_costs) end
   end)
-  leave_remnant(mine, now + REPEATS_END)
+  leave_remnant(mine, 0)
+  redis.call('ZADD', LEASES, now + REPEATS_END, me)
 elseif call.handles == 0 or rests then
   forget(me)
 end
@@ -114,7 +132,7 @@ if rests and call.handles > 0 then
   redis.call('PEXPIREAT', RESTING, math.ceil(now + WEEK))
   if not was_resting then
     -- Each newcomer clears away a few that were killed.
-    local rank = math.floor(now) % redis.call('ZCARD', RESTING)
-    resting_handles(rank, rank + 2)
+    local from = math.floor(now) % redis.call('ZCARD', RESTING)
+    resting_handles(from, from + 2)
   end
 end

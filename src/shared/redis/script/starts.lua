@@ -51,7 +51,7 @@ local function rate_opens()
   local rate = whole.rates.rate
   local excess = rate and starts.single + sums.reserved - rate.limit
   if not rate or excess < 0 then return nil end
-  local rank = starts.merged[1] and 0 or excess
-  local single = tonumber(redis.call('ZRANGE', STARTS, rank, rank, 'WITHSCORES')[2]) or math.huge
+  local place = starts.merged[1] and 0 or excess
+  local single = tonumber(redis.call('ZRANGE', STARTS, place, place, 'WITHSCORES')[2]) or math.huge
   return math.min(single, starts.merged[1] or math.huge) + rate.interval
 end

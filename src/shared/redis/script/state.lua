@@ -98,6 +98,6 @@ quotas.windows = current(quotas.windows, quota_rates)
 
 -- Until when `starts` and `keys` must exist, so that their eviction is noticed. A change of the rules may empty them.
 local expected = {}
-expected.starts, expected.keys, expected.changed = unpack(numbers(stored.expected or '0 0 0'))
-if expected.changed ~= changed_at then expected = { starts = 0, keys = 0, changed = changed_at } end
+expected.starts, expected.keys, expected.changed, expected.losses = unpack(numbers(stored.expected or '0 0 0 0'))
+if expected.changed ~= changed_at then expected.starts, expected.keys, expected.changed = 0, 0, changed_at end
 local has_lost = false
