@@ -103,4 +103,15 @@ describe('what a limit costs Redis', redisSuite, () => {
     const most = mostCommands(await scriptCalls());
     assert.ok(most > 5 && most < 300, `${most} commands in a call`);
   });
+
+  test('a member that has used 8 quota names says so when another process brings a ninth', async (t) => {
+    const fleet = await startFleet(t);
+    const quotas = Object.fromEntries(range(8).map((index) => [`quota${index}`, hourly(1)]));
+    const older = await fleet.joinByProxy({ quotas });
+    const newer = await fleet.joinByProxy({ quotas: { tokens: hourly(2) } });
+    await older.becomes('unavailable');
+    assert.match(older.errors[0].message, /restart/);
+    await assert.rejects(older.pool.run(assert.fail, { maxWait: 30 }), { code: 'QUEUE_TIMEOUT' });
+    await runs(newer.pool, { cost: { tokens: 2 } });
+  });
 });
