@@ -104,7 +104,10 @@ export class Driver implements Sink {
     this.journal = new Commands(this.channel);
     // Named one by one, since spreading them costs as much as the rest of making a pool.
     const { concurrency, maxQueue, overflow, order, retryBudget, abortGrace, keepsStats } = settings;
-    const [perKey, isFair] = [this.keys?.defaults, settings.perKey?.isFair === true];
+    const [perKey, isFair] = [
+      settings.onlyNamesKeys ? undefined : this.keys?.defaults,
+      settings.perKey?.isFair === true,
+    ];
     this.journal.open(
       { concurrency, maxQueue, overflow, order, perKey, isFair, retryBudget, abortGrace, keepsStats },
       Math.random(),

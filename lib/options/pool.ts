@@ -23,6 +23,8 @@ export interface Settings extends Omit<SchedulerSettings, 'perKey' | 'isFair'> {
   readonly rate?: Rate | undefined;
   readonly quotas?: Quotas | undefined;
   readonly perKey?: KeyPolicy | undefined;
+  /** It has keys only for the sake of its shared limit. */
+  readonly onlyNamesKeys?: boolean;
   readonly adaptive?: AdaptiveOptions | undefined;
   readonly breaker?: BreakerPolicy | undefined;
   readonly totalTimeout: number;
@@ -62,6 +64,7 @@ export function parseSettings(options: PoolOptions): Settings {
     rate: checkRate(options.rate),
     quotas: checkQuotas('quotas', options.quotas),
     perKey: parseKeyPolicy(options.perKey === undefined && needsKeys ? {} : options.perKey),
+    onlyNamesKeys: options.perKey === undefined && breaker?.isPerKey !== true,
     retryBudget: parseBudget(options),
     keepsStats: true,
     adaptive,

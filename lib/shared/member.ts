@@ -60,9 +60,9 @@ export class Member extends EventEmitter<RedisLimitEvents> implements SharedLimi
     this.#checkOpen();
     this.#overrides.number([...(update.quotas ?? []), ...(update.perKey?.quotas ?? [])]);
     if (update.perKey !== undefined) {
- this.#overrides.limitsFor = limitsFor;
- this.#keyRules++;
- }
+      this.#overrides.limitsFor = limitsFor;
+      this.#keyRules++;
+    }
     await this.#request((id) => this.#membership.update(id, update));
   }
 
@@ -97,8 +97,8 @@ export class Member extends EventEmitter<RedisLimitEvents> implements SharedLimi
   }
 
   get keyRules(): number {
- return this.#keyRules;
- }
+    return this.#keyRules;
+  }
 
   describeKey(key: string): SharedKey {
     return this.#overrides.describe(key);

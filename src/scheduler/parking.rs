@@ -48,7 +48,11 @@ impl Scheduler {
     fn overtaken_by(&self, ticket: Ticket) -> Option<(Ticket, Ticket)> {
         let Waiter { feed, load, .. } = self.tickets.find_waiter(ticket)?;
         let batch = feed.as_ref()?.batch;
-        let has_key = |other: &&Ticket| self.tickets.find_waiter(**other).is_some_and(|it| it.load.key == load.key);
+        let has_key = |other: &&Ticket| {
+            self.tickets
+                .find_waiter(**other)
+                .is_some_and(|it| self.order_group(it.load.key) == self.order_group(load.key))
+        };
         let first = *self.tickets.find_batch(batch)?.passed.iter().find(has_key)?;
         (first != ticket && !self.queue.precedes(first, ticket)).then_some((batch, first))
     }

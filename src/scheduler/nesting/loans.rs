@@ -43,9 +43,12 @@ impl Scheduler {
         }
     }
 
-    /// With a permit for this key in hand.
+    /// With a permit for this key in hand: the first that it pays for.
     pub(in crate::scheduler) fn start_borrower_of(&mut self, key: KeyId) {
-        let is_of_key = |(_, ticket)| self.tickets.find_waiter(ticket).is_some_and(|waiter| waiter.load.key == key);
+        let is_of_key = |(_, ticket)| {
+            self.tickets.find_waiter(ticket).is_some_and(|waiter| waiter.load.key == key)
+                && self.limits.block(self.need_of_borrower(ticket)).is_none()
+        };
         let ready = self.families.iter().flat_map(|families| &families.ready);
         let Some(place) = ready.into_iter().position(|family| self.next_loan(*family).is_some_and(is_of_key)) else {
             return;

@@ -12,9 +12,9 @@ pub use want::{Detail, Holding, KeyName, KeyReport, Outline, Role, SharedKey, Sp
 
 use super::Scheduler;
 use super::claims::Claims;
-use super::limits::Cost;
 use super::limits::permits::Permits;
 pub use super::limits::permits::Returns;
+use super::limits::{Cost, Need};
 use super::message::{KeyId, Load, Millis, NEVER, NO_KEY, Reason, Ticket};
 
 #[derive(Default)]
@@ -139,6 +139,13 @@ impl Scheduler {
         }
     }
 
+    /// What a batch keeps its items in order within. Keys that no limit tells apart count as one.
+    #[inline]
+    pub(super) fn order_group(&self, key: KeyId) -> KeyId {
+        let is_plain = self.limits.permits.as_ref().is_some_and(|permits| !permits.outline.has_keys);
+        if is_plain && self.settings.per_key.is_none() { NO_KEY } else { key }
+    }
+
     /// The key of the permit in hand, if it serves no other.
     #[inline]
     pub(super) fn permit_key(&self) -> Option<KeyId> {
@@ -162,7 +169,8 @@ impl Scheduler {
         match role {
             Role::Retry => {
                 let is_of_key = |id: &_| self.runs.find(*id).is_some_and(|run| run.load.key == key);
-                let first = self.runs.due().find(is_of_key);
+                let is_paid_for = |id: &_| self.limits.block(Need::of_retry(self.runs.costs.of(*id))).is_none();
+                let first = self.runs.due().filter(is_of_key).find(is_paid_for);
                 first.into_iter().for_each(|id| _ = self.try_retry(id));
             }
             Role::Borrower => self.start_borrower_of(key),

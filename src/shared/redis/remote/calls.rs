@@ -15,6 +15,8 @@ use crate::shared::{Hub, Limits, Notice, Request};
 
 /// An idle member is not due to call.
 const NOT_DUE: Duration = Duration::from_secs(365 * 24 * 3600);
+/// After work, a member keeps its record this long at most, so that a call which comes again is known as such.
+const LINGERING: Duration = Duration::from_secs(1);
 /// Redis remembers an idle member for longer than this, so being unknown there within it means a loss.
 const PEERS_REMEMBERED: Duration = Duration::from_secs(24 * 3600);
 
@@ -35,9 +37,8 @@ pub struct Calls {
     server_lead: Option<Millis>,
     /// Until when Redis was to keep the limit.
     kept_until: Option<Instant>,
-    /// It stays in touch until then: for one more call after work, and for a lease after a call that may still arrive.
+    /// It stays in touch until then: for a moment after work, and for a lease after a call that may still arrive.
     stays_until: Option<Instant>,
-    was_busy: bool,
     told_of_loss_at: Option<Instant>,
 }
 
@@ -76,8 +77,10 @@ impl Hub<Remote> {
         let holding = ledger.whole.holding;
         let is_busy = holding.weight + holding.starts + totals.queued > 0
             || !(told.wants.is_empty() && keys.is_empty() && remote.keys.is_empty() && outbox.parcel.is_none());
-        let rests = !is_busy && !calls.was_busy && calls.stays_until.is_none_or(|until| until <= now);
-        calls.was_busy = is_busy;
+        let rests = !is_busy && calls.stays_until.is_none_or(|until| until <= now);
+        if is_busy {
+            calls.stays_until = calls.stays_until.max(Some(now + timing.patience().min(LINGERING)));
+        }
         let (time, has_peers) =
             (ledger.since_epoch(now), calls.saw_peers_at.is_some_and(|at| now - at < PEERS_REMEMBERED));
         let report = Report {
@@ -92,7 +95,7 @@ impl Hub<Remote> {
             seen: remote.stock.seen(),
             seen_events: remote.seen_events,
             held: holding.weight,
-            reserved: outbox.spent.add_to(by_window(holding.starts, &holding.cost)),
+            reserved: outbox.spent.add_to(by_window(holding.starts + outbox.unrated_starts, &holding.cost)),
             spent: outbox.parcel.as_ref().map(|it| it.whole.entries(time, calls.server_lead)).unwrap_or_default(),
             spent_serial: outbox.parcel.as_ref().map_or(0, |parcel| parcel.serial),
             cooldown: if outbox.has_cooldown { ledger.cooldown_left(None, now) } else { 0.0 },
@@ -227,6 +230,7 @@ impl Remote {
         }
         // Before the first answer a refund cannot be placed.
         if outbox.parcel.is_none() && calls.server_lead.is_some() {
+            outbox.spent.add_starts(std::mem::take(&mut outbox.unrated_starts), ledger.since_epoch(now));
             let of_keys =
                 chosen.values().map(|key| (key.name, (key.clone(), std::mem::take(&mut keys.touch(key).spent))));
             let of_keys: BTreeMap<_, _> = of_keys.filter(|(_, (_, spent))| !spent.is_empty()).collect();

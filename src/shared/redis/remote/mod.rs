@@ -161,6 +161,9 @@ impl Backend for Remote {
             Change::Returned(returns) => {
                 self.stock.freed += returns.weight;
                 outbox.spent.add(&ledger.bounds, by_window(returns.started, NO_COST), time, time);
+                if ledger.bounds.rates[0].is_none() && self.reach == Reach::Up {
+                    outbox.unrated_starts += returns.started;
+                }
                 if returns.unstarted > 0 {
                     self.next_call.bring_to(now);
                 }

@@ -30,6 +30,8 @@ pub struct Outbox {
     pub has_cooldown: bool,
     /// Of the whole limit, since the parcel was made.
     pub spent: Spent,
+    /// Starts under no rate that this process knows of. They wait for a call, in case another has just set one.
+    pub unrated_starts: u64,
     pub parcel: Option<Parcel>,
 }
 

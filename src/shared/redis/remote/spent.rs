@@ -39,6 +39,10 @@ impl Spent {
         }
     }
 
+    pub fn add_starts(&mut self, starts: u64, now: Millis) {
+        self.0.extend((starts > 0).then_some(((0, false, u64::MAX), (now, starts as f64))));
+    }
+
     /// By window. Until it has been sent, it must count as reserved.
     pub fn add_to(&self, mut reserved: [f64; WINDOWS]) -> [f64; WINDOWS] {
         self.0.iter().for_each(|((window, ..), (_, amount))| reserved[*window] += amount.max(0.0));

@@ -28,7 +28,7 @@ end
 
 -- Every call carries what was spent until one is answered, with the number of the first that did.
 local is_unspent = not before or before.serial < call.spent_serial
-local has_spent = call.spent ~= '' or call.keys ~= ''
+local has_spent = (longest > 0 and call.spent ~= '') or call.keys ~= ''
 count_starts(is_unspent and call.spent or '')
 if is_unspent then spend(quotas.windows, quota_rates, call.spent) end
 

@@ -6,8 +6,8 @@ use crate::scheduler::limits::Rate;
 use crate::scheduler::message::{KeyId, NO_KEY};
 use crate::shared::lock;
 
-/// A few round trips.
-const LONGEST_OVERLOOKED: u64 = 30;
+/// A key's permit may go to each of five pools and come back, at 12 ms a turn. A missed notification would take 100.
+const LONGEST_OVERLOOKED: u64 = 60;
 
 fn fit(weights: Vec<u64>, limit: u64) -> bool {
     weights.len() <= 1 || weights.iter().sum::<u64>() <= limit

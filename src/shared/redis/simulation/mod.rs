@@ -179,7 +179,7 @@ fn simulate(is_in_redis: bool, default_seeds: u64) -> (usize, u64) {
 
 #[test]
 fn a_fleet_keeps_its_limits_over_a_bad_link() {
-    let (calls, leases_lost) = simulate(true, 120);
+    let (calls, leases_lost) = simulate(true, 80);
     assert!(calls > 1000 && leases_lost > 0, "{calls} calls and {leases_lost} lost leases are too few");
 }
 

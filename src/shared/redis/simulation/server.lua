@@ -126,7 +126,14 @@ function server.held_by_keys()
   return sum
 end
 
-function server.members() return count(read(KEYS[2])) - (read(KEYS[2]).merged and 1 or 0) end
+-- Those that still have a handle, a slot or a reservation.
+function server.members()
+  local sum = 0
+  for id, record in pairs(read(KEYS[2])) do
+    sum = sum + ((id == 'merged' or record:match('^%S+ %S+ %S+ 0 0 %S+ %S+ 0 ')) and 0 or 1)
+  end
+  return sum
+end
 
 function server.keys_without_expiry()
   local sum = 0
