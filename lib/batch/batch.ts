@@ -62,7 +62,7 @@ export abstract class Batch<I> extends AsyncResource implements Job, FedByIndex<
     this.plan = plan;
     this.size = size;
     if (reader.array === undefined) {
-      const looksPastKeys = driver.keys !== undefined && plan.keyOf !== undefined;
+      const looksPastKeys = plan.keyOf !== undefined && driver.limitsKeys;
       const buffer = plan.buffer ?? (isStream || size !== undefined ? Infinity : 1);
       const reach = looksPastKeys ? Math.min(buffer, Math.max(size ?? 0, LONGEST_REACH)) : 1;
       this.feeder = new ItemFeeder(this, reader, reach, isStream);

@@ -58,7 +58,7 @@ export class Driver implements Sink {
   readonly tickets = new Tickets();
   readonly runs = new Runs(this);
   readonly kinds = new Kinds();
-  /** Only with `perKey`. */
+  /** Only with `perKey` or a shared limit. */
   readonly keys: Keys | undefined;
   readonly adaptation: Adaptation | undefined;
   readonly breaker: BreakerPolicy | undefined;
@@ -71,6 +71,7 @@ export class Driver implements Sink {
   cooldowns: Cooldowns | undefined;
 
   readonly #host: Host;
+  readonly #onlyNamesKeys: boolean;
   readonly #router = new Router(this);
   #quotaNames: QuotaNames | undefined;
   #state = State.Asleep;
@@ -92,6 +93,7 @@ export class Driver implements Sink {
     this.#host = host;
     this.observer = host.observer;
     this.shared = host.shared;
+    this.#onlyNamesKeys = settings.onlyNamesKeys === true;
     this.keepsStats = settings.keepsStats;
     this.breaker = settings.breaker;
     this.isReentrant = settings.isReentrant;
@@ -133,6 +135,11 @@ export class Driver implements Sink {
 
   get isBroken(): boolean {
     return this.#isBroken;
+  }
+
+  /** Whether anything may hold one key back, and not another. */
+  get limitsKeys(): boolean {
+    return this.keys !== undefined && (!this.#onlyNamesKeys || this.shared?.hasKeys === true);
   }
 
   get hasQuotas(): boolean {

@@ -25,6 +25,8 @@ export interface SharedKey {
 /** This thread's handle on a shared limit. */
 export interface SharedHandle {
   attach(pool: Driver): void;
+  /** By the rules in force. */
+  readonly hasKeys: boolean;
   /** Whether `describeKey` calls a hook of the user's, which may throw. */
   readonly asksForKeys: boolean;
   /** Goes up when that hook is replaced. */

@@ -18,7 +18,7 @@ export function checkRequirements(driver: Driver, { cost, key, retry }: Terms, h
 }
 
 export function requireKeys(driver: Driver, since: string): void {
-  if (driver.keys === undefined) throw wrongType('perKey', `set on the pool, since ${since}`, undefined);
+  if (!driver.limitsKeys) throw wrongType('perKey', `set on the pool, since ${since}`, undefined);
 }
 
 /** For a task of this cost. It throws what `limitsFor` throws, or if the cost names an unknown quota. */

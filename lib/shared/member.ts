@@ -69,7 +69,7 @@ export class Member extends EventEmitter<RedisLimitEvents> implements SharedLimi
   async cooldown(duration: number | string, options?: { key?: string | undefined }): Promise<void> {
     const { pause, key } = parseCooldown(duration, options);
     this.#checkOpen();
-    if (key !== undefined && !this.#membership.hasKeys()) {
+    if (key !== undefined && !this.hasKeys) {
       throw wrongType('perKey', 'set on the shared limit, since a cooldown has a `key`', undefined);
     }
     // These may have attempts that have their permits, and are about to be called.
@@ -90,6 +90,10 @@ export class Member extends EventEmitter<RedisLimitEvents> implements SharedLimi
     pool.channel.inspect();
     if (this.closed) pool.send.close(0);
     else connection.attach(pool.channel.id, this.#membership);
+  }
+
+  get hasKeys(): boolean {
+    return this.#membership.hasKeys();
   }
 
   get asksForKeys(): boolean {

@@ -104,7 +104,7 @@ impl Scheduler {
     /// Which bound on waiters is exceeded, now that one with this key has joined.
     #[inline]
     fn excess(&self, key: KeyId) -> Option<Reason> {
-        let queue = self.without_slot();
+        let (queue, key) = (self.without_slot(), self.queue_key(key));
         if key != NO_KEY && queue.len_of(key) > self.queue.key(key).max_queue {
             return Some(Reason::KeyQueueFull);
         }
@@ -262,6 +262,7 @@ impl Scheduler {
     #[inline]
     pub(super) fn entry(&mut self, ticket: Ticket) -> Entry {
         let Waiter { rank, load, feed, is_retry, is_nested, .. } = *self.tickets.waiter(ticket);
+        let load = Load { key: self.queue_key(load.key), ..load };
         let Some(feed) = feed else {
             let watches_key = is_retry && self.batch_of(ticket).is_some();
             return Entry { rank, load, batch: None, pinned: is_retry || is_nested, watches_key };

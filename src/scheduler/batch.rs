@@ -273,7 +273,7 @@ impl Scheduler {
 
     /// The earliest waiter of the same batch and key, which may be this one.
     pub(super) fn first_in_line_with(&self, ticket: Ticket) -> Ticket {
-        let key_of = |ticket: Ticket| self.tickets.find_waiter(ticket).map(|waiter| self.order_group(waiter.load.key));
+        let key_of = |ticket: Ticket| self.tickets.find_waiter(ticket).map(|waiter| self.queue_key(waiter.load.key));
         let batch = self.tickets.find_waiter(ticket).and_then(|waiter| self.tickets.find_batch(waiter.feed?.batch));
         let mut feeds = self.tickets.feed_links.iter(batch.map_or(List::default(), |batch| batch.feeds));
         feeds.find(|other| key_of(*other) == key_of(ticket) && self.queue.contains(*other)).unwrap_or(ticket)

@@ -49,9 +49,7 @@ impl Scheduler {
         let Waiter { feed, load, .. } = self.tickets.find_waiter(ticket)?;
         let batch = feed.as_ref()?.batch;
         let has_key = |other: &&Ticket| {
-            self.tickets
-                .find_waiter(**other)
-                .is_some_and(|it| self.order_group(it.load.key) == self.order_group(load.key))
+            self.tickets.find_waiter(**other).is_some_and(|it| self.queue_key(it.load.key) == self.queue_key(load.key))
         };
         let first = *self.tickets.find_batch(batch)?.passed.iter().find(has_key)?;
         (first != ticket && !self.queue.precedes(first, ticket)).then_some((batch, first))

@@ -76,6 +76,10 @@ impl SharedKeys {
 impl Scheduler {
     pub(in crate::scheduler) fn share_key(&mut self, id: KeyId, name: KeyName, overrides: Option<KeyOverrides>) {
         self.open_key(id);
+        if self.claims.is_some() {
+            // So that both queues know the key, though no waiter may ever stand under it.
+            self.set_hold(id, None);
+        }
         let Some(keys) = &mut self.shared_keys else { return };
         let key = SharedKey { id, name, overrides: overrides.map(Arc::new) };
         if let Some(known) = keys.known(id).filter(|known| known.key.name == name) {
@@ -131,6 +135,19 @@ impl Scheduler {
         let is_wanted = key.queued > 0 || !key.due_retries.is_empty();
         if !is_wanted || (gone.is_some() && gone == known.held_for) {
             self.open_key(id);
+        }
+    }
+
+    /// The limit has gained keys, and the waiters stand in the queue without theirs. They keep their order.
+    pub(super) fn queue_under_keys(&mut self) {
+        for ticket in self.queue.all() {
+            let entry = self.entry(ticket);
+            self.queue.remove(ticket);
+            self.queue.push(ticket, entry);
+        }
+        for ticket in self.claims().unclaimed.all() {
+            self.claims().unclaimed.remove(ticket);
+            self.seek_claim(ticket);
         }
     }
 

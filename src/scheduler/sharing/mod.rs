@@ -45,7 +45,10 @@ impl Scheduler {
 
     /// The limit has changed, and wants to hear of every key again.
     pub fn set_outline(&mut self, outline: Outline) {
-        self.permits().outline = outline;
+        let before = std::mem::replace(&mut self.permits().outline, outline);
+        if outline.has_keys && !before.has_keys && self.settings.per_key.is_none() {
+            self.queue_under_keys();
+        }
         self.report_keys_afresh();
         self.dispatch();
     }
@@ -139,11 +142,12 @@ impl Scheduler {
         }
     }
 
-    /// What a batch keeps its items in order within. Keys that no limit tells apart count as one.
+    /// The key under which a waiter stands in the queue. Keys that no limit tells apart count as none.
     #[inline]
-    pub(super) fn order_group(&self, key: KeyId) -> KeyId {
+    pub(super) fn queue_key(&self, key: KeyId) -> KeyId {
         let is_plain = self.limits.permits.as_ref().is_some_and(|permits| !permits.outline.has_keys);
-        if is_plain && self.settings.per_key.is_none() { NO_KEY } else { key }
+        let is_named = || self.shared_keys.as_ref().is_some_and(|keys| keys.find(key).is_some());
+        if is_plain && self.settings.per_key.is_none() && is_named() { NO_KEY } else { key }
     }
 
     /// The key of the permit in hand, if it serves no other.

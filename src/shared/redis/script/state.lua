@@ -81,7 +81,7 @@ if call.update ~= '' then
   if of_keys ~= '-' then per_key = of_keys ~= '' and parse_rules(of_keys) or nil end
 end
 
-local limits = limits_text(whole, per_key)
+local limits = (restores or redeclares or call.update ~= '') and limits_text(whole, per_key) or stored.limits
 local shape = shape_of(limits)
 local is_detailed = shape ~= ''
 
