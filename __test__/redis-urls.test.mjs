@@ -90,7 +90,9 @@ describe('several URLs', redisSuite, () => {
     await fleet.redis.command('REPLICAOF', '127.0.0.1', other.port);
     await called(hold(member.pool));
     await eventually(async () => (await connectionsTo(other)) === 1 && (await connectionsTo(fleet.redis)) === 0);
-    assert.deepEqual(member.errors, []);
+    // There was no outage. The new primary never had the data, and that is all that is reported.
+    assert.deepEqual(member.events, ['unavailable', 'available']);
+    assert.match(member.errors[0].message, /has lost some of the limit's keys/);
   });
 
   test('must agree on all but host and port', async (t) => {

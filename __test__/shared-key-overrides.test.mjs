@@ -27,6 +27,12 @@ onBothKinds("a shared limit's limitsFor", (test) => {
     await assertHeld(b, { key: 'free' });
   });
 
+  test('a new one applies to a key that is busy', { perKey: { concurrency: 5 } }, async ({ a }) => {
+    await running(a.pool, { key: 'busy' });
+    await a.limit.update({ perKey: { concurrency: 5, limitsFor: () => ({ concurrency: 1 }) } });
+    await assertHeld(a, { key: 'busy' });
+  });
+
   test('it gives one key a rate', options, async ({ a, b }) => {
     await runs(a.pool, { key: 'trial' });
     await a.pool.idle();

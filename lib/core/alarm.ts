@@ -25,6 +25,10 @@ interface Timer {
   readonly isReal: boolean;
 }
 
+export function isRealTimer(handle: unknown): boolean {
+  return Object.hasOwn(Object(handle) as object, '_idleTimeout');
+}
+
 /**
  * A pool's one timer. Setting a timer costs several tasks' worth of time, so a real one that is too early is left to
  * fire and be set again. A fake one is kept exact, since a test may count it, clear it or run it.
@@ -91,7 +95,7 @@ export class Alarm {
     // In a microtask, so that a fake clock has finished the jump that it is making.
     const fire = (): void => void Promise.resolve().then(check);
     const handle = setTimeout(fire, delay);
-    const isReal = Object.hasOwn(Object(handle) as object, '_idleTimeout');
+    const isReal = isRealTimer(handle);
     const timer = { handle, clear: () => clearTimeout(handle), setWith: setTimeout, isReal };
     // A test will not move its clock again for a remainder.
     if (isRemainder && !isReal && setTimeout !== setTimeoutAtLoad) setTimeoutAtLoad(fire, delay);

@@ -1,4 +1,5 @@
 import * as timers from 'node:timers';
+import { isRealTimer } from './alarm.js';
 import { neutralScope } from './scope.js';
 
 const atLoad = { setInterval: timers.setInterval, clearInterval: timers.clearInterval };
@@ -13,7 +14,7 @@ export class KeepAlive {
       neutralScope.runInAsyncScope(() => source.setInterval(() => {}, 2 ** 30).unref());
     const timer = start(atLoad);
     // Timers may be fake now, or may have been when the package was loaded.
-    const isReal = Object.hasOwn(timer, '_idleTimeout');
+    const isReal = isRealTimer(timer);
     if (!isReal) atLoad.clearInterval(timer);
     this.#timer = isReal ? timer : start(timers);
     this.#clear = (isReal ? atLoad : timers).clearInterval;

@@ -50,7 +50,7 @@ pub struct Detail {
 #[cfg(test)]
 impl PartialEq<u64> for Want {
     fn eq(&self, weight: &u64) -> bool {
-        *self == Self::from(*weight)
+        self.weight == *weight && self.detail.is_none()
     }
 }
 

@@ -1,11 +1,13 @@
 //! This process's side of a limit that lives in Redis. It does no I/O and reads no clock: `session` carries its reports
 //! and answers.
 
+mod answers;
 mod calls;
 mod keys;
 mod news;
 mod next_call;
 mod outbox;
+mod reporting;
 mod settings;
 mod share;
 mod spent;

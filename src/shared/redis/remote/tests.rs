@@ -111,6 +111,28 @@ fn starts_that_a_failed_call_carried_are_reported_again_with_their_age() {
 }
 
 #[test]
+fn a_process_that_was_frozen_asks_for_no_pause_and_one_that_was_cut_off_does() {
+    for is_cut_off in [false, true] {
+        let mut rig = rig(0, 1).with_a_permit();
+        if is_cut_off {
+            rig.hub.lose_reach("down".into(), rig.at(100));
+        }
+        assert_eq!(rig.hub.begin_call(rig.at(2 * LEASE)).pause > Duration::ZERO, is_cut_off);
+    }
+}
+
+#[test]
+fn a_grant_that_is_not_collected_goes_back_in_a_quarter_of_a_second() {
+    let mut rig = rig(0, 1);
+    rig.exchange(0, demand(&[1, 1, 1]), 0);
+    rig.call(0, 0, 2);
+    assert_eq!(rig.hub.tick(rig.at(249)), Some(rig.at(250)));
+    assert_eq!(rig.hub.begin_call(rig.at(249)).held, 2);
+    let report = rig.hub.begin_call(rig.at(250));
+    assert_eq!((report.held, report.wants.len()), (0, 0));
+}
+
+#[test]
 fn a_grant_wakes_one_pool_of_many() {
     let mut rig = rig(0, 1000);
     (0..1000).for_each(|pool| drop(rig.exchange(pool, demand(&[1]), 0)));

@@ -13,7 +13,7 @@ use crate::shared::{Shared, lock};
 
 #[derive(Clone)]
 enum Packet {
-    Call { serial: u64, arguments: [String; 13] },
+    Call { serial: u64, arguments: Vec<String> },
     Answer { serial: u64, reply: [String; 4] },
     News(String),
 }
@@ -81,7 +81,7 @@ impl Network {
             drop(hub);
             session.retries_at = None;
             session.awaited = Some((report.serial, time + self.timing.patience().as_millis() as u64 / 2));
-            let arguments = report.arguments(&session.address, false);
+            let arguments = report.arguments(&session.address, false).to_vec();
             self.calls += 1;
             self.send(process, Packet::Call { serial: report.serial, arguments }, time);
         }
