@@ -16,13 +16,24 @@ end
 
 local function numbers(text)
   local list = {}
-  for word in string.gmatch(text, '%S+') do list[#list + 1] = tonumber(word) end
+  local count = 0
+  for word in string.gmatch(text, '%S+') do
+    count = count + 1
+    -- Arithmetic converts it without a call.
+    list[count] = word + 0
+  end
   return list
 end
 
+local DIGITS = { [0] = '0', '1', '2', '3', '4', '5', '6', '7', '8', '9' }
+
 local function text(list)
   local parts = {}
-  for index, number in ipairs(list) do parts[index] = string.format('%.17g', number) end
+  for index = 1, #list do
+    local number = list[index]
+    -- Formatting is the dearest part of a call, and most numbers are small and whole. `%d` may take only 32 bits.
+    parts[index] = DIGITS[number] or string.format(number % 1 == 0 and number > 0 and number < 2 ^ 31 and '%d' or '%.17g', number)
+  end
   return table.concat(parts, ' ')
 end
 

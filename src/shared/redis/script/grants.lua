@@ -25,25 +25,30 @@ local function grant(member, want)
   notified[member.id] = member
 end
 
--- The front of the rotation, and the rank up to which that is all of it.
+-- The front of the rotation, as ids and ranks, and the rank up to which that is all of it.
 local front, known_to = {}, -1
 
+-- It reads no record but that of the member that it returns.
 local function next_member()
-  local best
-  for _, member in ipairs(front) do
-    if rank(member) and (not best or rank(member) < rank(best)) then best = member end
+  local best, best_rank = nil, math.huge
+  for index = 1, #front, 2 do
+    local member = loaded[front[index]]
+    local its_rank = member == nil and tonumber(front[index + 1]) or member and rank(member)
+    if its_rank and its_rank < best_rank then best, best_rank = front[index], its_rank end
   end
-  if known_to == math.huge or (best and rank(best) <= known_to) then return best end
+  if best and best_rank <= known_to then
+    if find(best) and rank(loaded[best]) then return loaded[best] end
+    return next_member()
+  end
+  -- All of these have been read by now. An entry that its record does not bear out would come back for ever.
+  for index = 1, #front, 2 do
+    local id = front[index]
+    if loaded[id] then unranked[id] = loaded[id] else redis.call('ZREM', ROTATION, id) end
+  end
+  if known_to == math.huge then return nil end
   save_rotation()
-  local ids = redis.call('ZRANGE', ROTATION, 0, FRONT - 1)
-  front, known_to = {}, #ids < FRONT and math.huge or -1
-  for _, id in ipairs(ids) do
-    if find(id) and rank(loaded[id]) then
-      front[#front + 1], known_to = loaded[id], math.max(known_to, rank(loaded[id]))
-    else
-      redis.call('ZREM', ROTATION, id)
-    end
-  end
+  front = redis.call('ZRANGE', ROTATION, 0, FRONT - 1, 'WITHSCORES')
+  known_to = #front < 2 * FRONT and math.huge or tonumber(front[#front])
   return next_member()
 end
 
