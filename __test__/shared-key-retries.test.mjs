@@ -169,6 +169,28 @@ onBothKinds('reentrant pools under shared limits by key', (test) => {
     });
   }
 
+  test("a heavy child does not start on a light one's permit", { perKey: { concurrency: 3 } }, async ({ a, b }) => {
+    const pool = poolOn(a.limit, { concurrency: 1, reentrant: true });
+    const worker = await running(b.pool, { key });
+    const submitted = gate();
+    let heavy;
+    const parent = watch(
+      pool.run(() => {
+        const light = runs(pool, { key });
+        // Reading a count asks for the light one's permit now.
+        void pool.queued;
+        heavy = watch(runs(pool, { key, weight: 3, priority: 1 }));
+        submitted.open();
+        return light;
+      }),
+    );
+    await submitted.promise;
+    await caughtUp(a, b);
+    assert.equal(heavy.status, 'pending');
+    worker.finish();
+    await Promise.all([ended(parent), ended(heavy)]);
+  });
+
   test('a child waits for a key that is at work on another member', ONE_SLOT, async ({ a, b }) => {
     const pool = reentrant(a);
     const worker = await running(b.pool, { key });

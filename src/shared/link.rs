@@ -1,5 +1,6 @@
 //! Carries one scheduler's demand to a hub, and the grants back.
 
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use super::accounts::{AccountId, GRANT_KEPT};
@@ -44,6 +45,8 @@ impl Link {
 
     pub(super) fn exchange_by(&mut self, scheduler: &mut Scheduler, clock: impl Fn() -> Instant) {
         let mut fruitless = 0;
+        // Unused permits open a key as they go back, and to hold it once more gets the pool no further.
+        let mut held_keys = BTreeSet::new();
         loop {
             let is_stuck = fruitless >= MOST_FRUITLESS;
             let mut hub = lock(&self.hub);
@@ -74,7 +77,8 @@ impl Link {
                 }
             }
             for (want, held) in mail.keys.values() {
-                if held.is_some_and(|held| scheduler.hold_key(want, delay(held.until))) {
+                let has_moved = held.is_some_and(|held| scheduler.hold_key(want, delay(held.until)));
+                if has_moved && held_keys.insert((want.key_name(), want.role())) {
                     fruitless = 0;
                 }
             }

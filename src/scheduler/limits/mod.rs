@@ -36,11 +36,13 @@ pub struct Need<'a> {
     /// It is part of a probe's work, so a breaker lets it through.
     pub joins_probe: bool,
     pub is_borrower: bool,
+    /// What a borrower takes of its key in a shared limit, though it needs no slot.
+    pub key_weight: u64,
 }
 
 impl<'a> Need<'a> {
     pub const fn new(weight: u64, cost: &'a Cost) -> Self {
-        Self { weight, claimed: 0, cost, joins_probe: false, is_borrower: false }
+        Self { weight, claimed: 0, cost, joins_probe: false, is_borrower: false, key_weight: 0 }
     }
 
     /// Of a task that names no cost.

@@ -5,7 +5,7 @@ use std::ops::AddAssign;
 
 use super::{Cost, Limit, Need, Room};
 use crate::scheduler::message::{KeyId, Millis, NEVER};
-use crate::scheduler::sharing::{Holding, Outline, Spending, Want};
+use crate::scheduler::sharing::{Detail, Holding, Outline, Spending, Want};
 
 /// Each permit is some weight and one start of the shared rate. A retry keeps its weight, so it asks for 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -48,7 +48,8 @@ pub struct Permits {
 impl Permits {
     fn covers(&self, permit: &Want, need: Need) -> bool {
         let is_paid = || self.outline.renumber(need.cost, 0.0).iter().zip(permit.cost()).all(|(due, paid)| due <= paid);
-        need.weight <= permit.weight && (permit.detail.is_none() || is_paid())
+        let fits_key = |detail: &Detail| detail.key.is_none() || need.key_weight <= detail.key_weight;
+        need.weight <= permit.weight && permit.detail.as_deref().is_none_or(|detail| fits_key(detail) && is_paid())
     }
 }
 

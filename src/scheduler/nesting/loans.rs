@@ -117,6 +117,7 @@ impl Scheduler {
         let waiter = self.tickets.find_waiter(ticket).expect("the borrower waits");
         Need {
             joins_probe: self.joins_probe(waiter.owner(ticket), waiter.load.key),
+            key_weight: waiter.load.weight,
             ..Need::of_retry(self.queue.costs.of(ticket))
         }
     }

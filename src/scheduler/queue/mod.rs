@@ -170,6 +170,7 @@ impl Queue {
     #[inline]
     pub fn push(&mut self, ticket: Ticket, Entry { rank, load, batch, pinned, watches_key }: Entry) {
         self.arrivals += 1;
+        let watches_key = watches_key && self.tracks(load.key);
         let place =
             Place { rank, arrival: self.arrivals, key: load.key, pinned, watches_key, is_of_batch: batch.is_some() };
         put(&mut self.places, ticket, place);
