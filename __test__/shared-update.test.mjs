@@ -134,6 +134,17 @@ onBothKinds('updating shared quotas and limits by key', (test) => {
     await assertTokensLeft(newcomer, 30);
   });
 
+  test('a key that has been idle among others is still held after an update', ONE_SLOT, async ({ a, b }) => {
+    const earlier = [await running(a.pool, { key }), await running(a.pool, { key: 'other' })];
+    await running(a.pool, { key: 'lasting' });
+    for (const task of earlier) task.finish();
+    await caughtUp(a);
+    await running(a.pool, { key });
+    await a.limit.update({ concurrency: 50 });
+    await caughtUp(a, b);
+    await assertHeld(b, { key });
+  });
+
   test('bad input changes nothing', ONE_SLOT, async ({ a, b }) => {
     await assert.rejects(a.limit.update({ perKey: { maxQueue: 1 } }), { name: 'TypeError', message: /maxQueue/ });
     await assert.rejects(a.limit.update({ perKey: { concurrency: 0 } }), /perKey\.concurrency/);

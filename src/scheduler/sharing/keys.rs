@@ -3,6 +3,7 @@
 //! The pool learns that a key is held back only by asking for a permit. From then on the key is a limit like any other
 //! of its own: its waiters give up their claims, and those of other keys go past.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::want::{Holding, KeyName, KeyReport, Role, SharedKey, Want};
@@ -25,6 +26,8 @@ struct Known {
 #[derive(Default)]
 pub struct SharedKeys {
     by_id: Vec<Option<Known>>,
+    /// The id that speaks for each name. A key that went idle may return under another, while its old one is unused.
+    latest_ids: BTreeMap<KeyName, KeyId>,
     /// Those that have changed since the last report.
     touched: Vec<KeyId>,
     /// Those whose ids have gone to other keys since then.
@@ -68,6 +71,17 @@ impl SharedKeys {
         self.touch(id);
     }
 
+    fn replace(&mut self, id: KeyId, key: SharedKey) {
+        let former = self.by_id.get_mut(id as usize).and_then(Option::take);
+        let is_touched = former.as_ref().is_some_and(|former| former.is_touched);
+        if let Some(former) = former.filter(|former| self.latest_ids.get(&former.key.name) == Some(&id)) {
+            self.latest_ids.remove(&former.key.name);
+            self.retired.extend(is_touched.then_some(former.key));
+        }
+        let known = Known { key, reserved: Holding::default(), is_touched, is_held: false, held_for: None };
+        put(&mut self.by_id, id, Some(known));
+    }
+
     fn known(&mut self, id: KeyId) -> Option<&mut Known> {
         self.by_id.get_mut(id as usize)?.as_mut()
     }
@@ -83,13 +97,13 @@ impl Scheduler {
         let Some(keys) = &mut self.shared_keys else { return };
         let key = SharedKey { id, name, overrides: overrides.map(Arc::new) };
         if let Some(known) = keys.known(id).filter(|known| known.key.name == name) {
-            return known.key = key;
+            known.key = key;
+        } else {
+            keys.replace(id, key);
         }
-        let former = keys.by_id.get_mut(id as usize).and_then(Option::take);
-        let is_touched = former.as_ref().is_some_and(|former| former.is_touched);
-        keys.retired.extend(former.filter(|_| is_touched).map(|former| former.key));
-        let known = Known { key, reserved: Holding::default(), is_touched, is_held: false, held_for: None };
-        put(&mut keys.by_id, id, Some(known));
+        if keys.latest_ids.insert(name, id).is_some_and(|earlier| earlier != id) {
+            keys.touch(id);
+        }
     }
 
     /// The limit has refused this want for its key. It will say when the key opens, unless that is after `delay`.
@@ -165,9 +179,9 @@ impl Scheduler {
         let nothing = |key| KeyReport { key, holding: Holding::default(), is_held: false };
         let mut reports: Vec<_> = keys.retired.drain(..).filter(|_| outline.has_keys).map(nothing).collect();
         while let Some(id) = keys.touched.pop() {
-            let known = keys.known(id).expect("the key is known");
+            let known = keys.by_id[id as usize].as_mut().expect("the key is known");
             known.is_touched = false;
-            if outline.has_keys {
+            if outline.has_keys && keys.latest_ids.get(&known.key.name) == Some(&id) {
                 let weight = queue.find_key(id).map_or(0, |key| key.limits.slots.used());
                 let at_work = families.as_ref().map_or(weight, |families| families.at_work(id, weight));
                 let Holding { starts, cost, .. } = known.reserved;
