@@ -3,9 +3,9 @@ import { AsyncLocalStorage } from 'node:async_hooks';
 import { connect } from 'node:net';
 import { describe, test } from 'node:test';
 import Fastify from 'fastify';
-import { clientSignal, limitRequests } from 'spillway/http';
+import { clientSignal, limitFastify, limitRequests } from 'spillway/http';
 import { virtualClock } from './support/clock.mjs';
-import { frameworks, listen, servers, until } from './support/http.mjs';
+import { frameworks, hookedServers, listen, servers, until } from './support/http.mjs';
 import { assertCounts, hold, makePool, range } from './support/pools.mjs';
 import { gate, settle } from './support/turns.mjs';
 import { captureWarnings } from './support/warnings.mjs';
@@ -27,11 +27,16 @@ function assertRetryLater({ status, headers }) {
   assert.match(headers['retry-after'], /^[1-9]\d*$/);
 }
 
-for (const [name, makeServer] of Object.entries(servers)) {
-  describe(`limitRequests on ${name}`, () => {
+const setUps = [
+  ...Object.entries(servers).map((server) => [limitRequests, ...server]),
+  ...Object.entries(hookedServers).map((server) => [limitFastify, ...server]),
+];
+
+for (const [limiter, name, makeServer] of setUps) {
+  describe(`${limiter.name} on ${name}`, () => {
     test('one runs, one waits, and the third gets 503 with Retry-After', async (t) => {
       const pool = makePool({ maxQueue: 1, name: '결제 "a"\n' });
-      const { send, calls } = await serveHeld(t, makeServer, limitRequests(pool));
+      const { send, calls } = await serveHeld(t, makeServer, limiter(pool));
       const first = send();
       await until(() => calls.length === 1);
       const second = send();
@@ -58,7 +63,7 @@ for (const [name, makeServer] of Object.entries(servers)) {
       const clock = virtualClock(t);
       const pool = makePool();
       hold(pool);
-      const limit = limitRequests(pool, () => ({ deadline: Date.now() + 500 }));
+      const limit = limiter(pool, () => ({ deadline: Date.now() + 500 }));
       const { send, calls } = await serveHeld(t, makeServer, limit);
       const late = send();
       await until(() => pool.queued === 1);
@@ -70,7 +75,7 @@ for (const [name, makeServer] of Object.entries(servers)) {
     for (const method of ['GET', 'HEAD']) {
       test(`${method}: a client that leaves gives up its place, or its slot`, async (t) => {
         const pool = makePool();
-        const { send, calls } = await serveHeld(t, makeServer, limitRequests(pool));
+        const { send, calls } = await serveHeld(t, makeServer, limiter(pool));
         const running = send('/', method);
         await until(() => calls.length === 1);
         const waiting = send('/', method);
@@ -94,15 +99,15 @@ for (const [name, makeServer] of Object.entries(servers)) {
       let arrival;
       const { send, calls } = await serveHeld(t, makeServer, (request, response, next) => {
         arrival = { request, response, next, closed: false };
-        response.once('close', () => (arrival.closed = true));
+        (response.raw ?? response).once('close', () => (arrival.closed = true));
       });
       const client = send();
       await until(() => arrival);
       client.leave();
       await until(() => arrival.closed);
 
-      assert.equal(clientSignal(arrival.response).reason.name, 'AbortError');
-      limitRequests(pool)(arrival.request, arrival.response, arrival.next);
+      assert.equal(clientSignal(arrival.response.raw ?? arrival.response).reason.name, 'AbortError');
+      limiter(pool)(arrival.request, arrival.response, arrival.next);
       await settle();
       assertCounts(pool, 0, 0);
       assert.equal(calls.length, 0);
@@ -112,7 +117,7 @@ for (const [name, makeServer] of Object.entries(servers)) {
       const clock = virtualClock(t);
       const warnings = captureWarnings(t);
       const pool = makePool({ timeout: 100, abortGrace: 100, retry: 2 });
-      const { send, calls } = await serveHeld(t, makeServer, limitRequests(pool));
+      const { send, calls } = await serveHeld(t, makeServer, limiter(pool));
       const download = send();
       await until(() => calls.length === 1);
       calls[0].response.write('first ');
@@ -130,7 +135,7 @@ for (const [name, makeServer] of Object.entries(servers)) {
 
     test('a client that leaves in the middle of the body aborts the signal', async (t) => {
       const pool = makePool();
-      const { send, calls } = await serveHeld(t, makeServer, limitRequests(pool));
+      const { send, calls } = await serveHeld(t, makeServer, limiter(pool));
       const download = send();
       await until(() => calls.length === 1);
       calls[0].response.write('first ');
@@ -155,7 +160,7 @@ for (const [name, makeServer] of Object.entries(servers)) {
         [() => Promise.reject(new Error('no tenant')), /not a Promise/],
       ];
       for (const [options, message] of cases) {
-        const { send } = await listen(t, await makeServer(limitRequests(pool, options), () => 'got through'));
+        const { send } = await listen(t, await makeServer(limiter(pool, options), () => 'got through'));
         const { status, body } = await send().answer;
         assert.equal(status, 500);
         // Koa shows clients no message of a 500.

@@ -1,13 +1,15 @@
 // The `spillway/http` entry. It loads nothing of the core.
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Http2ServerRequest, Http2ServerResponse } from 'node:http2';
-import { types } from 'node:util';
-import type { Permit, Pool, PoolError, TaskOptions } from 'spillway';
-import { type Response, whenClosed } from './http/closing.js';
-import { type Lender, WITHIN } from './internal.js';
-import { checkHook, checkOptions, describe, wrongType } from './options/check.js';
+import type { Pool } from 'spillway';
+import { createMiddleware } from './http/admission.js';
+import { clientLeft, type Response, whenClosed } from './http/closing.js';
+import { type FastifyHook, type FastifyRequestShape, fastifyResponder } from './http/fastify.js';
+import { checkResponse, nodeResponder } from './http/node.js';
+import type { RequestOptions } from './http/options.js';
 
-const REQUEST_OPTIONS = new Set(['priority', 'maxWait', 'deadline', 'weight', 'key', 'kind']);
+export type { RequestOptions };
+
 const signals = new WeakMap<Response, AbortSignal>();
 
 /** Aborts, with an AbortError, if the client leaves before the response ends. */
@@ -25,86 +27,32 @@ export function clientSignal(response: ServerResponse | Http2ServerResponse): Ab
 }
 
 /**
- * Middleware for node:http, Express or a Fastify hook: a request holds a slot from `next()` until its response
- * closes. A refused one is answered here, with the error's status and headers; one whose client left is dropped.
+ * Middleware for node:http or Express: a request holds a slot from `next()` until its response closes. A refused one is
+ * answered here, with the error's status and headers; one whose client left is dropped.
  * The pool's `retry` and `timeout` do not apply. A throwing `options` goes to `next`. In a `reentrant` pool, the calls
  * that a request makes are its children.
  */
 export function limitRequests<Req extends IncomingMessage | Http2ServerRequest>(
   pool: Pool,
-  options?: (request: Req) => Omit<TaskOptions, 'retry' | 'timeout' | 'signal'>,
+  options?: (request: Req) => RequestOptions,
 ): (request: Req, response: ServerResponse | Http2ServerResponse, next: (error?: Error) => void) => void {
-  if (typeof (pool as Partial<Pool> | undefined)?.acquire !== 'function') throw wrongType('pool', 'a Pool', pool);
-  checkHook('options', options);
-
-  return (request, response, next) => {
-    let chosen: TaskOptions | undefined;
-    try {
-      checkResponse(response);
-      if (options !== undefined) chosen = checkChosen(options(request));
-    } catch (error) {
-      return next(asError(error));
-    }
-
-    // Not clientSignal: a waiter is also dropped when something else, such as a timeout middleware, has answered it.
-    const unwanted = new AbortController();
-    let permit: Permit | undefined;
-    whenClosed(response, (cutShort) => {
-      if (cutShort || permit === undefined) unwanted.abort(cutShort ? clientLeft() : undefined);
-      permit?.release();
-    });
-
-    pool.acquire({ ...chosen, timeout: Infinity, signal: unwanted.signal }).then(
-      (granted) => {
-        permit = granted;
-        const within = (granted as Lender)[WITHIN];
-        if (unwanted.signal.aborted || response.writableEnded) permit.release();
-        else if (within === undefined) next();
-        else within(next);
-      },
-      (error: unknown) => {
-        if (unwanted.signal.aborted || response.writableEnded) return;
-        if (isPoolError(error)) refuse(response, error);
-        else next(asError(error));
-      },
-    );
-  };
+  return createMiddleware(pool, options, nodeResponder);
 }
 
-function refuse(response: Response, error: PoolError): void {
-  // With the status already sent, ending the response would pass for success.
-  if (response.headersSent) return void response.destroy();
-  response.statusCode = error.statusCode;
-  for (const [name, value] of Object.entries(error.headers)) response.setHeader(name, value);
-  response.setHeader('content-type', 'text/plain; charset=utf-8');
-  response.end(error.message);
-}
-
-function clientLeft(): DOMException {
-  return new DOMException('The client left before the response ended', 'AbortError');
-}
-
-function isPoolError(error: unknown): error is PoolError {
-  return error instanceof Error && error.name === 'PoolError';
-}
-
-/** `next` takes a thrown `undefined`, or Express's 'route', as leave to go on without a slot. */
-function asError(thrown: unknown): Error {
-  if (typeof thrown === 'object' && thrown !== null) return thrown as Error;
-  return new Error(`\`options\` threw ${describe(thrown)}`, { cause: thrown });
-}
-
-function checkResponse(value: unknown): void {
-  const response = value as Partial<Response> | null | undefined;
-  if (typeof response?.once === 'function' && response.req !== undefined) return;
-  throw wrongType('response', "Node's own response (`reply.raw` in Fastify, `ctx.res` in Koa)", value);
-}
-
-function checkChosen(chosen: TaskOptions): TaskOptions {
-  // It is refused below, and nobody will await it.
-  if (types.isPromise(chosen)) chosen.catch(() => {});
-  checkOptions('options(request)', chosen, REQUEST_OPTIONS);
-  // A Promise holds no unknown option, so it would pass as an empty object.
-  if ('then' in chosen) throw wrongType('options(request)', 'an object, not a Promise', chosen);
-  return chosen;
+/**
+ * `limitRequests` as an `onRequest` hook that takes Fastify's own request, and refuses through its reply: the headers
+ * of earlier hooks are kept, `onSend` and `onResponse` hooks run, and no error is logged.
+ */
+export function limitFastify(
+  pool: Pool,
+  options?: (request: FastifyRequestShape) => RequestOptions,
+): FastifyHook<FastifyRequestShape>;
+// Apart from the first, because in a route's options TypeScript infers `never` for a request with no annotation.
+/** The same, for `options` whose request is annotated, such as with `FastifyRequest`. */
+export function limitFastify<Req extends { readonly raw: IncomingMessage | Http2ServerRequest }>(
+  pool: Pool,
+  options: ((request: Req) => RequestOptions) | undefined,
+): FastifyHook<Req>;
+export function limitFastify<Req>(pool: Pool, options?: (request: Req) => RequestOptions): FastifyHook<Req> {
+  return createMiddleware(pool, options, fastifyResponder);
 }

@@ -66,17 +66,21 @@ const plain = (createServer) => (middleware, handler) =>
     }),
   );
 
-const fastify = (options) => async (middleware, handler) => {
-  const app = Fastify(options);
-  app.addHook('onRequest', (request, reply, done) => middleware(request.raw, reply.raw, done));
-  app.get('/*', async (_request, reply) => {
-    const body = await handler(reply.raw);
-    if (!reply.raw.headersSent) return body;
-    reply.hijack().raw.end(body);
-  });
-  await app.ready();
-  return app.server;
-};
+const rawHook = (middleware) => (request, reply, done) => middleware(request.raw, reply.raw, done);
+
+const fastify =
+  (options, toHook = rawHook) =>
+  async (middleware, handler) => {
+    const app = Fastify(options);
+    app.addHook('onRequest', toHook(middleware));
+    app.get('/*', async (_request, reply) => {
+      const body = await handler(reply.raw);
+      if (!reply.raw.headersSent) return body;
+      reply.hijack().raw.end(body);
+    });
+    await app.ready();
+    return app.server;
+  };
 
 /** Each makes a server from a middleware and a `handler(response)` that gives the body. None has an error handler. */
 export const frameworks = {
@@ -106,4 +110,10 @@ export const servers = {
   ...frameworks,
   'node:http': plain(http.createServer),
   'node:http2': plain(http2.createServer),
+};
+
+/** As `servers`, but each takes an `onRequest` hook for its middleware. */
+export const hookedServers = {
+  'HTTP/1': fastify({}, (hook) => hook),
+  'HTTP/2': fastify({ http2: true }, (hook) => hook),
 };

@@ -2,9 +2,9 @@
 import http from 'node:http';
 import http2 from 'node:http2';
 import express from 'express';
-import Fastify from 'fastify';
+import Fastify, { type FastifyRequest, type onRequestHookHandler } from 'fastify';
 import type { Pool } from 'spillway';
-import { clientSignal, limitRequests } from 'spillway/http';
+import { clientSignal, limitFastify, limitRequests, type RequestOptions } from 'spillway/http';
 import { typeOf } from './same.mjs';
 
 declare const pool: Pool;
@@ -43,3 +43,48 @@ Fastify().addHook('onRequest', (request, reply, done) => limit(request.raw, repl
 Fastify({ http2: true }).addHook('onRequest', (request, reply, done) => limit(request.raw, reply.raw, done));
 http.createServer((request, response) => limit(request, response, () => response.end()));
 http2.createServer((request, response) => limit(request, response, () => clientSignal(response)));
+
+const fastify = Fastify();
+const byAddress = (request: FastifyRequest): RequestOptions => ({ key: request.ip });
+const hook: onRequestHookHandler = limitFastify(pool);
+fastify.addHook('onRequest', hook);
+fastify.addHook('onRequest', limitFastify(pool));
+fastify.addHook('onRequest', limitFastify(pool, byAddress));
+fastify.addHook(
+  'onRequest',
+  limitFastify(pool, (request) => ({ key: request.ip })),
+);
+fastify.addHook(
+  'onRequest',
+  limitFastify(pool, (request: FastifyRequest) => ({ kind: request.protocol })),
+);
+Fastify({ http2: true }).addHook(
+  'onRequest',
+  limitFastify(pool, (request) => ({ key: request.ip })),
+);
+
+const ahead = limitFastify(pool, (request) => {
+  typeOf(request.ip).is<string>();
+  return { kind: request.routeOptions.url ?? 'unknown' };
+});
+fastify.addHook('onRequest', ahead);
+
+// A route keeps its own types.
+fastify.get<{ Params: { id: string }; Reply: { 200: { name: string } } }>(
+  '/users/:id',
+  {
+    onRequest: [
+      ahead,
+      limitFastify(pool, (request: FastifyRequest<{ Params: { id: string } }>) => ({ key: request.params.id })),
+    ],
+  },
+  (request, reply) => void reply.code(200).send({ name: request.params.id }),
+);
+fastify.get('/', { onRequest: limitFastify(pool) }, (request) => typeOf(request.protocol).is<'http' | 'https'>());
+
+// @ts-expect-error The pool's timeout does not apply to a request.
+limitFastify(pool, () => ({ timeout: 1 }));
+// @ts-expect-error A request has no such field.
+limitFastify(pool, (request) => ({ key: request.address }));
+// @ts-expect-error It is not Express middleware.
+app.use(limitFastify(pool));

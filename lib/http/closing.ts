@@ -5,6 +5,15 @@ import type { Socket } from 'node:net';
 
 export type Response = ServerResponse | Http2ServerResponse;
 
+export function isResponse(value: unknown): value is Response {
+  const response = value as Partial<Response> | null | undefined;
+  return typeof response?.once === 'function' && response.req !== undefined;
+}
+
+export function clientLeft(): DOMException {
+  return new DOMException('The client left before the response ended', 'AbortError');
+}
+
 /** Calls `listener` once, and at once if the response is over already. `cutShort`: it was over before it had ended. */
 export function whenClosed(response: Response, listener: (cutShort: boolean) => void): void {
   if (isHttp2(response)) watchStream(response, listener);

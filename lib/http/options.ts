@@ -1,0 +1,18 @@
+// The task options that a server chooses for each request.
+import { types } from 'node:util';
+import type { TaskOptions } from 'spillway';
+import { checkOptions, wrongType } from '../options/check.js';
+
+/** The task options that apply to a request. */
+export type RequestOptions = Omit<TaskOptions, 'retry' | 'timeout' | 'signal'>;
+
+const REQUEST_OPTIONS = new Set(['priority', 'maxWait', 'deadline', 'weight', 'key', 'kind']);
+
+export function checkChosen(chosen: RequestOptions): RequestOptions {
+  // It is refused below, and nobody will await it.
+  if (types.isPromise(chosen)) chosen.catch(() => {});
+  checkOptions('options(request)', chosen, REQUEST_OPTIONS);
+  // A Promise holds no unknown option, so it would pass as an empty object.
+  if ('then' in chosen) throw wrongType('options(request)', 'an object, not a Promise', chosen);
+  return chosen;
+}
