@@ -12,6 +12,8 @@ import { root } from '../scripts/commands.mjs';
 import { pages, readPage } from './support/manual.mjs';
 import { needsRedis, startRedis } from './support/redis.mjs';
 
+const FRAMEWORKS = ['express', 'fastify', 'koa', 'hono', '@hono', '@nestjs'];
+
 function blocksOf(page) {
   const text = readPage(page);
   return [...text.matchAll(/^ *```(ts|typescript|js|javascript)\b.*\n([^]*?)^ *```/gm)].map((match) => {
@@ -33,7 +35,7 @@ describe('code in the manual', () => {
     project = mkdtempSync(join(tmpdir(), 'spillway-docs-'));
     mkdirSync(join(project, 'node_modules'));
     symlinkSync(root, join(project, 'node_modules/spillway'), 'junction');
-    for (const name of ['express', 'fastify', 'koa', 'prom-client', '@opentelemetry', '@types']) {
+    for (const name of [...FRAMEWORKS, 'prom-client', '@opentelemetry', '@types']) {
       symlinkSync(join(root, 'node_modules', name), join(project, 'node_modules', name), 'junction');
     }
     for (const { source, code } of blocks) writeFileSync(join(project, source), code);
@@ -43,6 +45,7 @@ describe('code in the manual', () => {
         strict: true,
         allowJs: true,
         checkJs: true,
+        experimentalDecorators: true,
         target: ts.ScriptTarget.ES2022,
         module: ts.ModuleKind.Node16,
         lib: ['lib.es2023.d.ts', 'lib.esnext.disposable.d.ts'],
