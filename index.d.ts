@@ -3,6 +3,12 @@
 
 import { EventEmitter } from 'node:events';
 
+/**
+ * What holds a task back. 'concurrency': the slots of its pool or batch. 'key': the slots, rate or quotas of its key,
+ * in the pool or a shared limit. 'shared': the rest of a shared limit. More may be added.
+ */
+type Blocker = 'concurrency' | 'key' | 'rate' | 'quota' | 'shared' | 'paused' | 'cooldown' | 'breaker' | 'eventLoop';
+
 /** More codes may be added. */
 type PoolErrorCode =
   | 'QUEUE_FULL'
@@ -32,12 +38,29 @@ declare class PoolError extends Error {
   statusCode: number;
   /** `retry-after` in whole seconds, from 1, where `retryAfterMs` is set. */
   readonly headers: Record<string, string>;
+  /** The task's own, or its batch's. */
+  readonly id: string | undefined;
+  readonly kind: string;
+  /** Not enumerable, because errors are sent to clients. */
+  readonly key: string | undefined;
+  /** From its submission to its start, or to this error if it never started. */
+  readonly waitedMs: number;
+  /** For a task that never started: what held it back last. */
+  readonly blockedBy: Blocker | undefined;
+  /** The error of the attempt before, if there was one. */
+  readonly cause: unknown;
   constructor(
     code: PoolErrorCode,
     details?: {
       pool?: string | undefined;
       started?: boolean | undefined;
       retryAfterMs?: number | undefined;
+      id?: string | undefined;
+      kind?: string | undefined;
+      key?: string | undefined;
+      waitedMs?: number | undefined;
+      blockedBy?: Blocker | undefined;
+      cause?: unknown;
     },
   );
 }
@@ -164,6 +187,8 @@ interface TaskOptions {
   cost?: Cost | undefined;
   /** Its label in statistics. Default 'default'. Past 100 distinct kinds, new ones count as 'other'. */
   kind?: string | undefined;
+  /** The caller's name for it, in errors, events, traces and `inspect`. It need not be unique. */
+  id?: string | undefined;
 }
 /** For idempotent work only: an attempt that failed may have had its effect. The last error is passed on as it is. */
 interface RetryOptions {
@@ -422,6 +447,8 @@ interface Latency {
   max: number;
 }
 interface KindStats {
+  running: number;
+  queued: number;
   /** Since the pool was made. When it is idle, the outcomes add up to `submitted`. */
   totals: Record<Outcome | 'submitted' | 'retries' | 'abandoned', number>;
   /** Over about the last minute. Rates are per second, ratios are shares of the tasks that ended; 0 with no data. */
@@ -448,15 +475,80 @@ interface PoolStats extends KindStats {
   name: string;
   concurrency: number;
   maxQueue: number;
-  running: number;
-  queued: number;
   /** How long the oldest waiter has waited; 0 with none. */
   oldestWait: number;
+  /** Of `running`, the slots that only await a shared permit. */
+  awaitingPermit: number;
+  /** What is in use in the current window. */
+  quotas: Record<
+    string,
+    {
+      limit: number;
+      used: number;
+    }
+  >;
+  /** Since the pool was made: the time that tasks have waited, and those that were refused, evicted or expired. */
+  blockedBy: Record<
+    Blocker,
+    {
+      waitedMs: number;
+      turnedAway: number;
+    }
+  >;
+  /** What is left of the pool's or its shared limit's, and how many of the pool's keys have one of their own. */
+  cooldown: {
+    remainingMs: number;
+    keys: number;
+  };
+  /** With `per: 'key'`, `state` stays 'closed', and `openKeys` counts those that are open or half-open. */
+  breaker:
+    | {
+        state: 'open' | 'half-open' | 'closed';
+        openKeys: number;
+      }
+    | undefined;
+  /** As this process knows it, without asking Redis. */
+  shared:
+    | {
+        name: string;
+        concurrency: number;
+        /** The weight that this pool runs. */
+        held: number;
+        /** False while Redis is out of reach. */
+        available: boolean;
+        /** `used` is this process's part, over all its pools. */
+        quotas: Record<
+          string,
+          {
+            limit: number;
+            used: number;
+          }
+        >;
+      }
+    | undefined;
   kinds: Record<string, KindStats>;
+}
+/** A task, or the next item of a batch. */
+interface TaskInfo {
+  id: string | undefined;
+  kind: string;
+  key: string | undefined;
+  priority: number;
+  weight: number;
+  /** How often it has been called. */
+  attempt: number;
+  /** Since it was submitted. */
+  age: number;
+  /** 'overrunning': its attempt has been aborted, and has not heeded its signal. */
+  state: 'waiting' | 'running' | 'backing-off' | 'overrunning';
+  /** Of a waiter, or of a retry whose pause is over. Undefined for one that is about to be called. */
+  blockedBy: Blocker | undefined;
 }
 /** Plain data for a structured log. Instants are epoch ms; `concurrency` and `running` are as at its start. */
 interface TaskRecord {
   pool: string;
+  /** Only if the task has one. */
+  id?: string;
   /** As in statistics. */
   kind: string;
   key: string | undefined;
@@ -477,6 +569,7 @@ interface PoolEvents {
   retry: [
     event: {
       pool: string;
+      id?: string;
       kind: string;
       attempt: number;
       delay: number;
@@ -583,6 +676,8 @@ declare class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
   ready(options?: { signal?: AbortSignal | undefined }): Promise<void>;
   /** Resolves when nothing runs or waits, and a limit in Redis has its slots back or is out of reach. */
   idle(): Promise<void>;
+  /** Moves the waiters that have this `id` to the back of that priority. Returns how many. A batch counts as one. */
+  setPriority(id: string, priority: number): number;
   /** Rejects every waiter with CLEARED. Returns how many. */
   clear(): number;
   /**
@@ -594,6 +689,11 @@ declare class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
   [Symbol.asyncDispose](): Promise<void>;
   /** Always on. */
   stats(): PoolStats;
+  /** Plain data, oldest first, at most `limit` (default 100) of each. `running` has only tasks that have been called. */
+  inspect(options?: { limit?: number | undefined }): {
+    running: TaskInfo[];
+    waiting: TaskInfo[];
+  };
 }
 
 /** One limit for every pool in every worker thread of this process. */
@@ -671,6 +771,7 @@ export type {
   AdviceOptions,
   Alone,
   BatchOptions,
+  Blocker,
   BreakerOptions,
   Cost,
   KeyLimits,
@@ -702,6 +803,7 @@ export type {
   StreamResult,
   Task,
   TaskContext,
+  TaskInfo,
   TaskOptions,
   TaskRecord,
   TuneOptions,

@@ -1,3 +1,4 @@
+import type { Blocker } from './blockers.js';
 import { checkChoice } from './options/check.js';
 import { Reason } from './protocol.js';
 
@@ -45,21 +46,47 @@ export class PoolError extends Error {
   declare statusCode: number;
   /** `retry-after` in whole seconds, from 1, where `retryAfterMs` is set. */
   declare readonly headers: Record<string, string>;
+  /** The task's own, or its batch's. */
+  declare readonly id: string | undefined;
+  declare readonly kind: string;
+  /** Not enumerable, because errors are sent to clients. */
+  declare readonly key: string | undefined;
+  /** From its submission to its start, or to this error if it never started. */
+  declare readonly waitedMs: number;
+  /** For a task that never started: what held it back last. */
+  declare readonly blockedBy: Blocker | undefined;
+  /** The error of the attempt before, if there was one. */
+  declare readonly cause: unknown;
 
   constructor(
     code: PoolErrorCode,
-    details: { pool?: string | undefined; started?: boolean | undefined; retryAfterMs?: number | undefined } = {},
+    details: {
+      pool?: string | undefined;
+      started?: boolean | undefined;
+      retryAfterMs?: number | undefined;
+      id?: string | undefined;
+      kind?: string | undefined;
+      key?: string | undefined;
+      waitedMs?: number | undefined;
+      blockedBy?: Blocker | undefined;
+      cause?: unknown;
+    } = {},
   ) {
     const { status, message } = checkChoice('code', code, MEANINGS);
-    const { pool = 'pool', started = false, retryAfterMs } = details;
-    super(`${message} (${pool})`);
+    const { pool = 'pool', started = false, retryAfterMs, id, kind = 'default', key, waitedMs = 0, cause } = details;
+    super(`${message} (${pool})`, cause === undefined ? undefined : { cause });
     this.code = code;
     this.pool = pool;
     this.started = started;
     this.retryAfterMs = retryAfterMs;
+    this.id = id;
+    this.kind = kind;
+    this.waitedMs = waitedMs;
+    this.blockedBy = details.blockedBy;
     this.statusCode = status;
     this.headers =
       retryAfterMs === undefined ? {} : { 'retry-after': String(Math.max(1, Math.ceil(retryAfterMs / 1000))) };
+    if (key !== undefined) Object.defineProperty(this, 'key', { value: key, writable: true, configurable: true });
   }
 }
 PoolError.prototype.name = 'PoolError';
@@ -93,20 +120,20 @@ export function isRefusal(error: unknown): boolean {
   return error instanceof PoolError && !error.started && error.code !== 'TASK_TIMEOUT';
 }
 
+/** @internal */
+export type ErrorDetails = NonNullable<ConstructorParameters<typeof PoolError>[1]>;
+
 /** @internal For any reason but `Cancelled`, whose error is the signal's. */
-export function errorOf(reason: Reason, pool: string, started: boolean, retryAfterMs: number | undefined): PoolError {
-  return stacklessError(CODES[reason] as PoolErrorCode, {
-    pool,
-    started,
-    retryAfterMs: PASSING.has(reason) ? retryAfterMs : undefined,
-  });
+export function errorOf(reason: Reason, details: ErrorDetails): PoolError {
+  if (!PASSING.has(reason)) details.retryAfterMs = undefined;
+  return stacklessError(CODES[reason] as PoolErrorCode, details);
 }
 
 // False under --frozen-intrinsics.
 const canHideStack = Object.getOwnPropertyDescriptor(Error, 'stackTraceLimit')?.writable === true;
 
-/** A stack would only show the pool's own flush, and costs most when the service can least afford it. */
-function stacklessError(code: PoolErrorCode, details: ConstructorParameters<typeof PoolError>[1]): PoolError {
+/** A stack from here would only show the pool's own flush. core/stacks.ts adds a better one later. */
+function stacklessError(code: PoolErrorCode, details: ErrorDetails): PoolError {
   if (!canHideStack) return new PoolError(code, details);
   const limit = Error.stackTraceLimit;
   // V8 still walks the stack for a limit of 0, but not for one that is no number.

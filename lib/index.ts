@@ -1,4 +1,5 @@
 export { mapLimit, mapLimitSettled, runTasksWithLimit, runTasksWithLimitSettled } from './standalone.js';
+export type { Blocker } from './blockers.js';
 export { PoolError, type PoolErrorCode } from './errors.js';
 export { Pool } from './pool.js';
 export { processLimit } from './shared/process.js';

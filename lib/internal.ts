@@ -1,8 +1,10 @@
 // How the other entries reach inside a Pool. It loads nothing of the core, so each of them stays one file.
-import type { KindStats } from './observe/types.js';
+import type { Blocker } from './blockers.js';
+import type { KindStats, Outcome, PoolStats } from './observe/types.js';
 
 export const CALL: unique symbol = Symbol.for('spillway.call');
 export const METRICS: unique symbol = Symbol.for('spillway.metrics');
+export const TRACE: unique symbol = Symbol.for('spillway.trace');
 export const WITHIN: unique symbol = Symbol.for('spillway.within');
 
 /** A permit of a reentrant pool can be the parent of the calls that `work` makes. */
@@ -26,14 +28,36 @@ export interface Buckets {
 }
 
 /** Cumulative, and cheaper than `stats()`. Durations are in milliseconds. */
-export interface Metrics {
-  name: string;
-  concurrency: number;
-  maxQueue: number;
-  running: number;
-  queued: number;
-  oldestWait: number;
+export interface Metrics extends Omit<PoolStats, 'totals' | 'recent' | 'kinds'> {
   /** The buckets' upper bounds, without Infinity. */
   bounds: number[];
-  kinds: { kind: string; totals: KindStats['totals']; wait: Buckets; run: Buckets }[];
+  kinds: (Omit<KindStats, 'recent'> & { kind: string; wait: Buckets; run: Buckets })[];
+}
+
+export interface TracedTask {
+  pool: string;
+  id: string | undefined;
+  kind: string;
+  key: string | undefined;
+  priority: number;
+  /** The one that is made or waited for, from 1. */
+  attempt: number;
+}
+
+export interface Ending {
+  outcome: Outcome;
+  error: unknown;
+}
+
+/** What a pool tells whoever traces it, in the submitter's context. */
+export interface Tracing {
+  /** A wait has just ended: with an attempt, or else with the task. */
+  wait(task: TracedTask, duration: number, blockedBy: Blocker | undefined, ending?: Ending): void;
+  attempt(task: TracedTask): TracedAttempt;
+}
+
+export interface TracedAttempt {
+  /** Calls the task. */
+  within(call: () => unknown): unknown;
+  end(ending: Ending): void;
 }

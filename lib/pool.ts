@@ -5,23 +5,34 @@ import { callTask, checkTasks, type Form, parseWork, type Work } from './batch/w
 import { now } from './clock.js';
 import { CallJob } from './core/call.js';
 import { Driver } from './core/driver.js';
+import { offer } from './core/offer.js';
 import { acquire } from './core/permit.js';
 import { checkRequirements, requireKeys } from './core/requirements.js';
 import { TaskJob } from './core/task.js';
 import { Waiting } from './core/waiting.js';
-import { CALL, type Callee, type Generation, type Metrics, METRICS } from './internal.js';
+import { PoolError } from './errors.js';
+import { CALL, type Callee, type Generation, type Metrics, METRICS, TRACE, type Tracing } from './internal.js';
 import { Events } from './observe/events.js';
+import { inspect } from './observe/inspect.js';
 import { takeMetrics, takeStats } from './observe/snapshots.js';
-import type { PoolEvents, PoolStats } from './observe/types.js';
+import type { PoolEvents, PoolStats, TaskInfo } from './observe/types.js';
 import { checkWithinBounds } from './options/adaptive.js';
 import { MAP_OPTIONS, SETTLED_OPTIONS, STREAM_OPTIONS } from './options/batch.js';
-import { checkDuration, checkOptions, checkSignal, checkTask, rejected } from './options/check.js';
+import {
+  checkDuration,
+  checkFinite,
+  checkLimit,
+  checkOptions,
+  checkSignal,
+  checkString,
+  checkTask,
+  rejected,
+} from './options/check.js';
 import { checkConcurrency, checkMaxQueue, checkRate } from './options/limits.js';
 import { parseSettings } from './options/pool.js';
 import { checkQuotas } from './options/quotas.js';
 import { parseCooldown } from './options/retry.js';
 import { parseTerms, TASK_OPTIONS, type Terms, withinTime } from './options/terms.js';
-import { Reason } from './protocol.js';
 import { checkShared } from './shared/member.js';
 import type {
   BatchOptions,
@@ -46,6 +57,7 @@ const SETTLED: Form = { options: SETTLED_OPTIONS, allowAsync: false };
 const STREAM: Form = { options: STREAM_OPTIONS, allowAsync: true };
 const PERMIT_OPTIONS = new Set([...TASK_OPTIONS].filter((name) => name !== 'retry'));
 const READY_OPTIONS = new Set(['signal']);
+const INSPECT_OPTIONS = new Set(['limit']);
 const CLOSE_OPTIONS = new Set(['grace']);
 
 /**
@@ -88,15 +100,8 @@ export class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
   offer<T>(task: Task<T>, options?: TaskOptions): Offer<T> {
     checkTask('task', task);
     const terms = this.#termsOf(options, TASK_OPTIONS);
-    let settle: (result: PromiseSettledResult<T>) => void;
-    const settled = new Promise<PromiseSettledResult<T>>((resolve) => (settle = resolve));
-    const error = this.#submit(
-      task,
-      terms,
-      (value: T) => settle({ status: 'fulfilled', value }),
-      (reason) => settle({ status: 'rejected', reason }),
-    ).refusal();
-    return error === undefined ? { accepted: true, settled } : { accepted: false, error };
+    this.#waiting?.onSubmission();
+    return offer(this.#driver, withinTime(terms, this.#totalTimeout), task);
   }
 
   /** A slot for work that outlives one function, such as a response body being streamed. */
@@ -256,7 +261,7 @@ export class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
       checkOptions('options', options, READY_OPTIONS);
       const signal = checkSignal(options.signal);
       if (signal?.aborted) throw signal.reason;
-      if (this.closed) throw this.#driver.error(Reason.Closed, false);
+      if (this.closed) throw new PoolError('POOL_CLOSED', { pool: this.name });
       this.#watch().ready(signal, resolve, reject);
     });
   }
@@ -264,6 +269,13 @@ export class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
   /** Resolves when nothing runs or waits, and a limit in Redis has its slots back or is out of reach. */
   idle(): Promise<void> {
     return new Promise((resolve) => this.#watch().idle(resolve));
+  }
+
+  /** Moves the waiters that have this `id` to the back of that priority. Returns how many. A batch counts as one. */
+  setPriority(id: string, priority: number): number {
+    checkString('id', id);
+    checkFinite('priority', priority);
+    return this.#driver.ids?.setPriority(this.#driver, id, priority) ?? 0;
   }
 
   /** Rejects every waiter with CLEARED. Returns how many. */
@@ -297,6 +309,18 @@ export class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
     return takeStats(this.#driver, this.#maxQueue);
   }
 
+  /** Plain data, oldest first, at most `limit` (default 100) of each. `running` has only tasks that have been called. */
+  inspect(options: { limit?: number | undefined } = {}): { running: TaskInfo[]; waiting: TaskInfo[] } {
+    checkOptions('options', options, INSPECT_OPTIONS);
+    const { limit = 100 } = options;
+    return inspect(this.#driver, checkLimit('limit', limit, 0));
+  }
+
+  /** @internal */
+  [TRACE](tracing: Tracing): () => void {
+    return (this.#driver.observer as Events).trace(tracing);
+  }
+
   /** @internal */
   [METRICS](): Metrics {
     return takeMetrics(this.#driver, this.#maxQueue);
@@ -320,11 +344,9 @@ export class Pool extends EventEmitter<PoolEvents> implements AsyncDisposable {
     return terms;
   }
 
-  #submit<T>(task: Task<T>, terms: Terms, onValue: (value: T) => void, onError: (error: unknown) => void): TaskJob {
+  #submit<T>(task: Task<T>, terms: Terms, onValue: (value: T) => void, onError: (error: unknown) => void): void {
     this.#waiting?.onSubmission();
-    const job = new TaskJob(this.#driver, withinTime(terms, this.#totalTimeout), task, onValue, onError);
-    job.submit();
-    return job;
+    new TaskJob(this.#driver, withinTime(terms, this.#totalTimeout), task, onValue, onError).submit();
   }
 
   #collect<I, T>(

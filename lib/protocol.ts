@@ -1,12 +1,12 @@
 // Generated from src/scheduler/message.rs and src/binding/buffer.rs, where it is explained, by `npm run protocol`.
 
-export const enum Layout { Status = 16, Commands = 31, Decisions = 4127 }
+export const enum Layout { Status = 16, Commands = 35, Decisions = 4131 }
 
 export const LONGEST_FEED = 4096;
 
 export const MOST_QUOTAS = 8;
 
-export const memory = new Float64Array(10271);
+export const memory = new Float64Array(10275);
 
 export interface Sink {
   /** Returns where to write. */
@@ -16,6 +16,8 @@ export interface Sink {
 export interface Backlog { at: number, age: number, limit: number }
 
 export interface Backoff { delay: number, factor: number, maxDelay: number, jitter: boolean }
+
+export const enum Blocker { Paused, Concurrency, Cooldown, Breaker, Rate, Quota, Shared, Key, EventLoop }
 
 export interface Bounds { min: number, max: number, epoch: number }
 
@@ -43,7 +45,7 @@ export interface Rate { limit: number, interval: number }
 
 export const enum Reason { QueueFull, Evicted, QueueTimeout, Cleared, Closed, TaskTimeout, Deadline, Cancelled, KeyQueueFull, LeaseLost, CircuitOpen, Overloaded }
 
-export interface Rejection { reason: Reason, outcome: Outcome, retryAfterMs: number, submittedAt: number }
+export interface Rejection { reason: Reason, outcome: Outcome, retryAfterMs: number, submittedAt: number, waited: number, blockedBy: Blocker | undefined }
 
 export const enum Remaining { Ready, Later, Nothing }
 
@@ -128,11 +130,14 @@ export const status = new (class {
   get cleared(): number {
     return memory[24]!;
   }
-  get hasDecisions(): boolean {
+  get hasMoved(): boolean {
     return memory[25]! === 1;
   }
+  get hasDecisions(): boolean {
+    return memory[26]! === 1;
+  }
   get refusal(): Rejection | undefined {
-    return memory[26]! === 1 ? { reason: memory[27]! | 0, outcome: memory[28]! | 0, retryAfterMs: memory[29]!, submittedAt: memory[30]! } : undefined;
+    return memory[27]! === 1 ? { reason: memory[28]! | 0, outcome: memory[29]! | 0, retryAfterMs: memory[30]!, submittedAt: memory[31]!, waited: memory[32]!, blockedBy: memory[33]! === 1 ? memory[34]! | 0 : undefined } : undefined;
   }
 })();
 
@@ -242,9 +247,16 @@ export class Commands {
     memory[offset + 1] = ticket;
   }
 
+  setPriority(ticket: number, priority: number): void {
+    const offset = this.sink.reserve(3);
+    memory[offset + 0] = 7;
+    memory[offset + 1] = ticket;
+    memory[offset + 2] = priority;
+  }
+
   openBatch(ticket: number, terms: Terms, kind: number, limit: number, probe: boolean, hasStarted: boolean): void {
     const offset = this.sink.reserve(10);
-    memory[offset + 0] = 7;
+    memory[offset + 0] = 8;
     memory[offset + 1] = ticket;
     memory[offset + 2] = terms.priority;
     memory[offset + 3] = terms.maxWait;
@@ -258,7 +270,7 @@ export class Commands {
 
   feed(ticket: number, batch: number, count: number, weight: number, key: number, remaining: Remaining, looksPast: boolean): void {
     const offset = this.sink.reserve(8);
-    memory[offset + 0] = 8;
+    memory[offset + 0] = 9;
     memory[offset + 1] = ticket;
     memory[offset + 2] = batch;
     memory[offset + 3] = count;
@@ -270,19 +282,19 @@ export class Commands {
 
   refilled(batch: number): void {
     const offset = this.sink.reserve(2);
-    memory[offset + 0] = 9;
+    memory[offset + 0] = 10;
     memory[offset + 1] = batch;
   }
 
   endBatch(batch: number): void {
     const offset = this.sink.reserve(2);
-    memory[offset + 0] = 10;
+    memory[offset + 0] = 11;
     memory[offset + 1] = batch;
   }
 
   ran(kind: number, outcome: Outcome, submittedAt: number, startedAt: number, calledAt: number, endedAt: number): void {
     const offset = this.sink.reserve(7);
-    memory[offset + 0] = 11;
+    memory[offset + 0] = 12;
     memory[offset + 1] = kind;
     memory[offset + 2] = outcome;
     memory[offset + 3] = submittedAt;
@@ -293,7 +305,7 @@ export class Commands {
 
   adopt(run: number, batch: number | undefined, kind: number, deadline: number, submittedAt: number, startedAt: number): void {
     const offset = this.sink.reserve(8);
-    memory[offset + 0] = 12;
+    memory[offset + 0] = 13;
     memory[offset + 1] = run;
     memory[offset + 2] = batch === undefined ? 0 : 1;
     memory[offset + 3] = batch ?? 0;
@@ -305,7 +317,7 @@ export class Commands {
 
   pass(run: number, outcome: Outcome, ticket: number): void {
     const offset = this.sink.reserve(4);
-    memory[offset + 0] = 13;
+    memory[offset + 0] = 14;
     memory[offset + 1] = run;
     memory[offset + 2] = outcome;
     memory[offset + 3] = ticket;
@@ -313,7 +325,7 @@ export class Commands {
 
   called(run: number, at: number, timesOutAt: number): void {
     const offset = this.sink.reserve(4);
-    memory[offset + 0] = 14;
+    memory[offset + 0] = 15;
     memory[offset + 1] = run;
     memory[offset + 2] = at;
     memory[offset + 3] = timesOutAt;
@@ -321,14 +333,14 @@ export class Commands {
 
   finish(run: number, outcome: Outcome): void {
     const offset = this.sink.reserve(3);
-    memory[offset + 0] = 15;
+    memory[offset + 0] = 16;
     memory[offset + 1] = run;
     memory[offset + 2] = outcome;
   }
 
   skip(run: number, outcome: Outcome | undefined): void {
     const offset = this.sink.reserve(4);
-    memory[offset + 0] = 16;
+    memory[offset + 0] = 17;
     memory[offset + 1] = run;
     memory[offset + 2] = outcome === undefined ? 0 : 1;
     memory[offset + 3] = outcome ?? 0;
@@ -336,21 +348,21 @@ export class Commands {
 
   detach(run: number, outcome: Outcome): void {
     const offset = this.sink.reserve(3);
-    memory[offset + 0] = 17;
+    memory[offset + 0] = 18;
     memory[offset + 1] = run;
     memory[offset + 2] = outcome;
   }
 
   count(kind: number, outcome: Outcome): void {
     const offset = this.sink.reserve(3);
-    memory[offset + 0] = 18;
+    memory[offset + 0] = 19;
     memory[offset + 1] = kind;
     memory[offset + 2] = outcome;
   }
 
   retry(run: number, attempt: number, backoff: Backoff, after: number | undefined): void {
     const offset = this.sink.reserve(9);
-    memory[offset + 0] = 19;
+    memory[offset + 0] = 20;
     memory[offset + 1] = run;
     memory[offset + 2] = attempt;
     memory[offset + 3] = backoff.delay;
@@ -363,7 +375,7 @@ export class Commands {
 
   rest(run: number, ticket: number, priority: number): void {
     const offset = this.sink.reserve(4);
-    memory[offset + 0] = 20;
+    memory[offset + 0] = 21;
     memory[offset + 1] = run;
     memory[offset + 2] = ticket;
     memory[offset + 3] = priority;
@@ -371,46 +383,46 @@ export class Commands {
 
   postpone(run: number): void {
     const offset = this.sink.reserve(2);
-    memory[offset + 0] = 21;
+    memory[offset + 0] = 22;
     memory[offset + 1] = run;
   }
 
   setDeadline(run: number, deadline: number): void {
     const offset = this.sink.reserve(3);
-    memory[offset + 0] = 22;
+    memory[offset + 0] = 23;
     memory[offset + 1] = run;
     memory[offset + 2] = deadline;
   }
 
   settled(run: number): void {
     const offset = this.sink.reserve(2);
-    memory[offset + 0] = 23;
+    memory[offset + 0] = 24;
     memory[offset + 1] = run;
   }
 
   abandoned(run: number): void {
     const offset = this.sink.reserve(2);
-    memory[offset + 0] = 24;
+    memory[offset + 0] = 25;
     memory[offset + 1] = run;
   }
 
   judge(run: number, isOverload: boolean): void {
     const offset = this.sink.reserve(3);
-    memory[offset + 0] = 25;
+    memory[offset + 0] = 26;
     memory[offset + 1] = run;
     memory[offset + 2] = isOverload ? 1 : 0;
   }
 
   diagnose(run: number, isFailure: boolean): void {
     const offset = this.sink.reserve(3);
-    memory[offset + 0] = 26;
+    memory[offset + 0] = 27;
     memory[offset + 1] = run;
     memory[offset + 2] = isFailure ? 1 : 0;
   }
 
   addBreaker(settings: BreakerSettings): void {
     const offset = this.sink.reserve(5);
-    memory[offset + 0] = 27;
+    memory[offset + 0] = 28;
     memory[offset + 1] = settings.failureRatio;
     memory[offset + 2] = settings.openFor;
     memory[offset + 3] = settings.isPerKey ? 1 : 0;
@@ -419,7 +431,7 @@ export class Commands {
 
   adapt(bounds: Bounds): void {
     const offset = this.sink.reserve(4);
-    memory[offset + 0] = 28;
+    memory[offset + 0] = 29;
     memory[offset + 1] = bounds.min;
     memory[offset + 2] = bounds.max;
     memory[offset + 3] = bounds.epoch;
@@ -427,19 +439,19 @@ export class Commands {
 
   setConcurrency(concurrency: number): void {
     const offset = this.sink.reserve(2);
-    memory[offset + 0] = 29;
+    memory[offset + 0] = 30;
     memory[offset + 1] = concurrency;
   }
 
   setMaxQueue(maxQueue: number): void {
     const offset = this.sink.reserve(2);
-    memory[offset + 0] = 30;
+    memory[offset + 0] = 31;
     memory[offset + 1] = maxQueue;
   }
 
   setRate(rate: Rate | undefined): void {
     const offset = this.sink.reserve(4);
-    memory[offset + 0] = 31;
+    memory[offset + 0] = 32;
     memory[offset + 1] = rate === undefined ? 0 : 1;
     memory[offset + 2] = rate?.limit ?? 0;
     memory[offset + 3] = rate?.interval ?? 0;
@@ -447,7 +459,7 @@ export class Commands {
 
   setQuotas(quotas: ReadonlyArray<Rate | undefined>): void {
     const offset = this.sink.reserve(25);
-    memory[offset + 0] = 32;
+    memory[offset + 0] = 33;
     memory[offset + 1] = quotas[0] === undefined ? 0 : 1;
     memory[offset + 2] = quotas[0]?.limit ?? 0;
     memory[offset + 3] = quotas[0]?.interval ?? 0;
@@ -476,7 +488,7 @@ export class Commands {
 
   setKey(key: number, settings: KeySettings): void {
     const offset = this.sink.reserve(32);
-    memory[offset + 0] = 33;
+    memory[offset + 0] = 34;
     memory[offset + 1] = key;
     memory[offset + 2] = settings.concurrency;
     memory[offset + 3] = settings.maxQueue;
@@ -512,7 +524,7 @@ export class Commands {
 
   shareKey(key: number, name: ReadonlyArray<number>, overrides: KeyOverrides | undefined): void {
     const offset = this.sink.reserve(34);
-    memory[offset + 0] = 34;
+    memory[offset + 0] = 35;
     memory[offset + 1] = key;
     memory[offset + 2] = name[0] ?? 0;
     memory[offset + 3] = name[1] ?? 0;
@@ -550,21 +562,21 @@ export class Commands {
 
   keyIdle(key: number, spell: number): void {
     const offset = this.sink.reserve(3);
-    memory[offset + 0] = 35;
+    memory[offset + 0] = 36;
     memory[offset + 1] = key;
     memory[offset + 2] = spell;
   }
 
   cooldown(key: number, until: number): void {
     const offset = this.sink.reserve(3);
-    memory[offset + 0] = 36;
+    memory[offset + 0] = 37;
     memory[offset + 1] = key;
     memory[offset + 2] = until;
   }
 
   correct(key: number, amounts: ReadonlyArray<number>, at: number): void {
     const offset = this.sink.reserve(11);
-    memory[offset + 0] = 37;
+    memory[offset + 0] = 38;
     memory[offset + 1] = key;
     memory[offset + 2] = amounts[0] ?? 0;
     memory[offset + 3] = amounts[1] ?? 0;
@@ -579,28 +591,28 @@ export class Commands {
 
   pause(): void {
     const offset = this.sink.reserve(1);
-    memory[offset + 0] = 38;
+    memory[offset + 0] = 39;
   }
 
   resume(): void {
     const offset = this.sink.reserve(1);
-    memory[offset + 0] = 39;
+    memory[offset + 0] = 40;
   }
 
   clear(): void {
     const offset = this.sink.reserve(1);
-    memory[offset + 0] = 40;
+    memory[offset + 0] = 41;
   }
 
   close(grace: number): void {
     const offset = this.sink.reserve(2);
-    memory[offset + 0] = 41;
+    memory[offset + 0] = 42;
     memory[offset + 1] = grace;
   }
 }
 
 export interface Decisions {
-  onStart(ticket: number, run: number, submittedAt: number, running: number, concurrency: number): void;
+  onStart(ticket: number, run: number, submittedAt: number, running: number, concurrency: number, waitedFor: Blocker | undefined): void;
   onSuccessor(ticket: number, submittedAt: number): void;
   onReject(ticket: number, rejection: Rejection): void;
   onRefuseFeed(ticket: number, rejection: Rejection): void;
@@ -616,7 +628,7 @@ export interface Decisions {
   onAdapt(cause: Cause): void;
 }
 
-const LENGTHS = [6, 3, 6, 6, 2, 3, 3, 2, 2, 3, 2, 3, 3, 2];
+const LENGTHS = [8, 3, 9, 9, 2, 3, 3, 2, 2, 3, 2, 3, 3, 2];
 
 export function lengthAt(at: number): number {
   return LENGTHS[memory[at]! | 0]!;
@@ -625,13 +637,13 @@ export function lengthAt(at: number): number {
 export function handleAt(at: number, handler: Decisions): void {
   switch (memory[at]! | 0) {
     case 0:
-      return handler.onStart(memory[at + 1]! | 0, memory[at + 2]! | 0, memory[at + 3]!, memory[at + 4]! | 0, memory[at + 5]!);
+      return handler.onStart(memory[at + 1]! | 0, memory[at + 2]! | 0, memory[at + 3]!, memory[at + 4]! | 0, memory[at + 5]!, memory[at + 6]! === 1 ? memory[at + 7]! | 0 : undefined);
     case 1:
       return handler.onSuccessor(memory[at + 1]! | 0, memory[at + 2]!);
     case 2:
-      return handler.onReject(memory[at + 1]! | 0, { reason: memory[at + 2]! | 0, outcome: memory[at + 3]! | 0, retryAfterMs: memory[at + 4]!, submittedAt: memory[at + 5]! });
+      return handler.onReject(memory[at + 1]! | 0, { reason: memory[at + 2]! | 0, outcome: memory[at + 3]! | 0, retryAfterMs: memory[at + 4]!, submittedAt: memory[at + 5]!, waited: memory[at + 6]!, blockedBy: memory[at + 7]! === 1 ? memory[at + 8]! | 0 : undefined });
     case 3:
-      return handler.onRefuseFeed(memory[at + 1]! | 0, { reason: memory[at + 2]! | 0, outcome: memory[at + 3]! | 0, retryAfterMs: memory[at + 4]!, submittedAt: memory[at + 5]! });
+      return handler.onRefuseFeed(memory[at + 1]! | 0, { reason: memory[at + 2]! | 0, outcome: memory[at + 3]! | 0, retryAfterMs: memory[at + 4]!, submittedAt: memory[at + 5]!, waited: memory[at + 6]!, blockedBy: memory[at + 7]! === 1 ? memory[at + 8]! | 0 : undefined });
     case 4:
       return handler.onRetire(memory[at + 1]! | 0);
     case 5:

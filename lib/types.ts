@@ -43,6 +43,8 @@ export interface TaskOptions {
   cost?: Cost | undefined;
   /** Its label in statistics. Default 'default'. Past 100 distinct kinds, new ones count as 'other'. */
   kind?: string | undefined;
+  /** The caller's name for it, in errors, events, traces and `inspect`. It need not be unique. */
+  id?: string | undefined;
 }
 
 /** For idempotent work only: an attempt that failed may have had its effect. The last error is passed on as it is. */

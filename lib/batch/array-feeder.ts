@@ -6,6 +6,7 @@ import { NO_KEY } from '../core/keys.js';
 import type { Run } from '../core/run.js';
 import type { TicketHolder } from '../core/tickets.js';
 import { afterTurn, isTurnOverdue } from '../core/turns.js';
+import type { Terms } from '../options/terms.js';
 import { LONGEST_FEED, type Rejection, Remaining } from '../protocol.js';
 import type { Fed, Feeder, Item } from './feeder.js';
 
@@ -136,6 +137,10 @@ export class ArrayFeeder<I> implements Feeder<I>, TicketHolder, CreditHolder {
   reject(rejection: Rejection): void {
     this.retire();
     this.#batch.reject(rejection);
+  }
+
+  describe(): Terms {
+    return this.#batch.terms;
   }
 
   retire(): void {

@@ -2,10 +2,13 @@ import { AsyncResource, executionAsyncId } from 'node:async_hooks';
 import { now } from '../clock.js';
 import type { Context } from '../core/context.js';
 import type { Driver } from '../core/driver.js';
-import { count, errorFor, type Job, kindOf, NO_TICKET, stopRun } from '../core/job.js';
+import { errorFor } from '../core/failures.js';
+import type { Movable } from '../core/ids.js';
+import { count, type Job, kindOf, NO_TICKET, stopRun } from '../core/job.js';
 import type { Run } from '../core/run.js';
 import { isAborted, unwatchSignal, watchSignal } from '../core/signals.js';
 import type { TicketHolder } from '../core/tickets.js';
+import type { PoolError } from '../errors.js';
 import type { Plan } from '../options/batch.js';
 import type { Terms } from '../options/terms.js';
 import { Outcome, outcomeOf, Reason, type Rejection } from '../protocol.js';
@@ -21,9 +24,9 @@ import type { Work } from './work.js';
 const LONGEST_REACH = 100_000;
 
 /** Follows a source's items from their start to their end. What becomes of their results is the subclass's job. */
-export abstract class Batch<I> extends AsyncResource implements Job, FedByIndex<I>, TicketHolder {
+export abstract class Batch<I> extends AsyncResource implements Job, FedByIndex<I>, Movable, TicketHolder {
   readonly driver: Driver;
-  readonly terms: Terms;
+  terms: Terms;
   readonly plan: Plan;
   ticket = NO_TICKET;
   isHalted = false;
@@ -49,6 +52,7 @@ export abstract class Batch<I> extends AsyncResource implements Job, FedByIndex<
   private carriesStores = false;
   private keepsPoolBusy = false;
   private anyCalled = false;
+  private firstWait = 0;
   private isFinished = false;
   private done = 0;
   private failed = 0;
@@ -99,6 +103,7 @@ export abstract class Batch<I> extends AsyncResource implements Job, FedByIndex<
     const { driver, terms } = this;
     if (isAborted(terms.signal)) return this.stop(Reason.Cancelled);
     if (terms.signal !== undefined) watchSignal(terms.signal, this);
+    if (terms.id !== undefined) driver.noteId(terms.id, this);
     const needsIntroduction = driver.needsIntroduction();
     if (!needsIntroduction && this.creditHolder?.takeCredit(this.size ?? 0)) return;
     // Reading consumes an item, so ask first. An array loses nothing by being read.
@@ -133,7 +138,7 @@ export abstract class Batch<I> extends AsyncResource implements Job, FedByIndex<
     this.carriesStores ||= executionAsyncId() !== 0;
     run.index = index;
     run.item = item;
-    this.started++;
+    if (this.started++ === 0) this.firstWait = Math.max(0, run.startedAt - run.submittedAt);
     this.runs[(run.position = this.active++)] = run;
     run.take(this, key, keyId);
   }
@@ -163,12 +168,12 @@ export abstract class Batch<I> extends AsyncResource implements Job, FedByIndex<
     if (!this.driver.breaker?.isPerKey || this.plan.keyOf === undefined) this.stop(rejection.reason, rejection);
   }
 
-  rejectItem({ index, value, key }: Item<I>, { reason, outcome, retryAfterMs, submittedAt }: Rejection): void {
-    const error = errorFor(this, reason, false, retryAfterMs);
+  rejectItem({ index, value, key }: Item<I>, rejection: Rejection): void {
+    const error = errorFor(this, rejection.reason, rejection, key);
     this.started++;
     this.runInAsyncScope(() => {
       this.report(index, value, false, error);
-      count(this, key, outcome, error, submittedAt);
+      count(this, key, rejection.outcome, error, rejection);
     });
   }
 
@@ -178,7 +183,7 @@ export abstract class Batch<I> extends AsyncResource implements Job, FedByIndex<
 
   stop(reason: Reason, rejection?: Rejection): void {
     this.runInAsyncScope(() => {
-      this.failure ??= { error: errorFor(this, reason, this.anyCalled, rejection?.retryAfterMs), reason, rejection };
+      this.failure ??= { error: this.errorOfWhole(reason, rejection, this.anyCalled), reason, rejection };
       this.halt();
       if (reason === Reason.Cleared || reason === Reason.CircuitOpen) return;
       for (const run of this.activeRuns()) stopRun(this, run, reason);
@@ -201,6 +206,27 @@ export abstract class Batch<I> extends AsyncResource implements Job, FedByIndex<
     this.finishIfDone();
   }
 
+  protected errorOfWhole(reason: Reason, rejection: Rejection | undefined, hasStarted: boolean): unknown {
+    return errorFor(this, reason, rejection, this.terms.key, hasStarted ? this.firstWait : undefined);
+  }
+
+  /** For the caller's promise to be resolved with. */
+  protected rejection(error: unknown): Promise<never> | undefined {
+    const { stacks } = this.driver;
+    return stacks?.claim(error, this) ? stacks.rejection(error) : undefined;
+  }
+
+  /** The same, for a value that holds these results. */
+  protected withStacks<T>(value: T, results: readonly PromiseSettledResult<unknown>[]): T | Promise<T> {
+    const { stacks } = this.driver;
+    if (stacks === undefined) return value;
+    const errors: PoolError[] = [];
+    for (const result of results) {
+      if (result.status === 'rejected' && stacks.claim(result.reason, this)) errors.push(result.reason as PoolError);
+    }
+    return errors.length === 0 ? value : stacks.result(errors, value);
+  }
+
   protected fail(error: unknown, abortsRunning: boolean): void {
     this.failure ??= { error };
     this.halt();
@@ -213,6 +239,7 @@ export abstract class Batch<I> extends AsyncResource implements Job, FedByIndex<
     if (this.failure === undefined && this.creditHolder?.isOnCredit) this.creditHolder.returnFreeSlots();
     else this.withdraw();
     this.isHalted = true;
+    if (this.terms.id !== undefined) this.driver.ids?.delete(this.terms.id, this);
     // These reach listeners and the source, and a halt may come from anyone's context.
     this.runInAsyncScope(this.afterHalt, this);
   }
@@ -250,8 +277,7 @@ export abstract class Batch<I> extends AsyncResource implements Job, FedByIndex<
     const { error, reason, rejection } = this.failure;
     const ofBatch = feeder.hasWaiting ? Outcome.Cancelled : Outcome.Failed;
     const outcome = rejection?.outcome ?? (reason === undefined ? ofBatch : outcomeOf(reason, false));
-    for (const { key } of feeder.hasWaiting ? feeder.waiting() : [terms])
-      count(this, key, outcome, error, rejection?.submittedAt);
+    for (const { key } of feeder.hasWaiting ? feeder.waiting() : [terms]) count(this, key, outcome, error, rejection);
   }
 
   private activeRuns(): Run[] {

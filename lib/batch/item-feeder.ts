@@ -6,6 +6,7 @@ import type { Run } from '../core/run.js';
 import type { TicketHolder } from '../core/tickets.js';
 import { checkNotAsync, checkString, checkWeight } from '../options/check.js';
 import { checkCost } from '../options/quotas.js';
+import type { Terms } from '../options/terms.js';
 import { Outcome, type Rejection, Remaining } from '../protocol.js';
 import type { Cost } from '../types.js';
 import type { Fed, Feeder, Item } from './feeder.js';
@@ -43,6 +44,10 @@ class Waiter<I> implements Item<I>, TicketHolder {
     this.feeder.reject(this, rejection);
   }
 
+  describe(): Terms {
+    return { ...this.feeder.terms, key: this.key, weight: this.weight };
+  }
+
   retire(): void {
     this.feeder.retire(this);
   }
@@ -77,6 +82,10 @@ export class ItemFeeder<I> implements Feeder<I> {
     this.#reader = reader;
     this.#reach = reach;
     this.#outlastsError = outlastsError;
+  }
+
+  get terms(): Terms {
+    return this.#batch.terms;
   }
 
   get hasWaiting(): boolean {

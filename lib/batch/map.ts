@@ -1,5 +1,5 @@
 import type { Driver } from '../core/driver.js';
-import { errorFor } from '../core/job.js';
+import { errorFor } from '../core/failures.js';
 import { Batch } from './batch.js';
 import type { Work } from './work.js';
 
@@ -8,22 +8,28 @@ const LARGEST_FAST_ARRAY = 2 ** 24;
 /** A batch that collects an entry for each item, in input order. */
 abstract class Collecting<I, Entry> extends Batch<I> {
   protected readonly entries = new Array<Entry>(Math.min(this.size ?? 0, LARGEST_FAST_ARRAY));
-  private resolve!: (entries: Entry[]) => void;
-  protected refuse!: (error: unknown) => void;
+  protected resolve!: (entries: Entry[] | Promise<Entry[]>) => void;
+  private onError!: (error: unknown) => void;
 
   run(): Promise<Entry[]> {
     return new Promise((resolve, reject) => {
       this.resolve = resolve;
-      this.refuse = reject;
+      this.onError = reject;
       this.keepPoolBusy();
       this.open();
     });
   }
 
-  protected succeed(length: number): void {
-    // The source may have shrunk.
+  /** The source may have shrunk. */
+  protected firstEntries(length: number): Entry[] {
     if (this.entries.length > length) this.entries.length = length;
-    this.resolve(this.entries);
+    return this.entries;
+  }
+
+  protected refuse(error: unknown): void {
+    const rejection = this.rejection(error);
+    if (rejection === undefined) this.onError(error);
+    else this.resolve(rejection);
   }
 
   /** Fills the gap, because a write far past the end would turn it into a slow dictionary. */
@@ -45,7 +51,7 @@ class Mapping<I, R> extends Collecting<I, R> {
   }
 
   protected onFinish(): void {
-    if (this.failure === undefined) this.succeed(this.feeder.taken);
+    if (this.failure === undefined) this.resolve(this.firstEntries(this.feeder.taken));
     else this.refuse(this.failure.error);
   }
 }
@@ -71,7 +77,7 @@ class Settling<I, R> extends Collecting<I, PromiseSettledResult<R>> {
       reader.close();
       return this.refuse(failure.error);
     }
-    const reason = errorFor(this, failure.reason, false, failure.rejection?.retryAfterMs);
+    const reason = errorFor(this, failure.reason, failure.rejection);
     try {
       for (const { index, value } of feeder.takeWaiting()) this.report(index, value, false, reason);
       const { array } = reader;
@@ -82,6 +88,11 @@ class Settling<I, R> extends Collecting<I, PromiseSettledResult<R>> {
     } catch (error) {
       this.refuse(error);
     }
+  }
+
+  private succeed(length: number): void {
+    const entries = this.firstEntries(length);
+    this.resolve(this.withStacks(entries, entries));
   }
 }
 

@@ -1,5 +1,5 @@
 import type { Driver } from '../core/driver.js';
-import { errorFor } from '../core/job.js';
+import { errorFor } from '../core/failures.js';
 import { findParent, isRunning, type Parent } from '../core/nesting.js';
 import { afterTurn } from '../core/turns.js';
 import { rejected } from '../options/check.js';
@@ -25,7 +25,7 @@ export class Stream<I, R> extends Batch<I> {
   /** By the position at which each is to be yielded. */
   readonly #results = new Map<number, StreamResult<I, R>>();
   /** Calls of `next` that have no answer yet, by their number. */
-  readonly #pulls = new Map<number, (step: Step<I, R> | Promise<never>) => void>();
+  readonly #pulls = new Map<number, (step: Step<I, R> | Promise<Step<I, R>>) => void>();
   #asked = 0;
   #answered = 0;
   #ended = 0;
@@ -93,7 +93,7 @@ export class Stream<I, R> extends Batch<I> {
   override stop(reason: Reason, rejection?: Rejection): void {
     if (reason === Reason.Cancelled || reason === Reason.Deadline) {
       // Nobody wants the results now, so the consumer hears at once.
-      this.failure = { error: errorFor(this, reason, this.started > 0), reason, rejection };
+      this.failure = { error: this.errorOfWhole(reason, rejection, this.started > 0), reason, rejection };
       this.#results.clear();
     }
     super.stop(reason, rejection);
@@ -118,17 +118,17 @@ export class Stream<I, R> extends Batch<I> {
     const { reason, error, rejection } = this.failure ?? {};
     // In order, an item that its key held back and that never started would hide the results behind it.
     const last = this.plan.ordered ? [...this.#results.keys()].reduce((a, b) => Math.max(a, b), -1) : -1;
-    for (const { index, value } of this.feeder.takeWaiting()) {
+    for (const { index, value, key } of this.feeder.takeWaiting()) {
       if (reason === Reason.Closed || reason === Reason.CircuitOpen)
-        this.report(index, value, false, errorFor(this, reason, false, rejection?.retryAfterMs));
+        this.report(index, value, false, errorFor(this, reason, rejection, key));
       else if (index < last)
-        this.report(index, value, false, reason === undefined ? error : errorFor(this, reason, false));
+        this.report(index, value, false, reason === undefined ? error : errorFor(this, reason, rejection, key));
     }
     this.#finished = true;
     this.#deliver();
   }
 
-  #pull(resolve: (step: Step<I, R> | Promise<never>) => void): void {
+  #pull(resolve: (step: Step<I, R> | Promise<Step<I, R>>) => void): void {
     this.#pulls.set(this.#asked, resolve);
     if (this.#asked++ > 0 || this.isHalted) return this.#deliver();
     this.#host.onSubmission();
@@ -147,15 +147,21 @@ export class Stream<I, R> extends Batch<I> {
       this.#answered++;
       this.#pulls.delete(position);
       this.#results.delete(position);
-      resolve?.(value === undefined ? this.#ending() : { done: false, value });
+      resolve?.(value === undefined ? this.#ending() : this.#step(value));
     }
     if (this.#answered > before) this.feeder.refill();
+  }
+
+  #step(value: StreamResult<I, R>): Step<I, R> | Promise<Step<I, R>> {
+    const step = { done: false, value } as const;
+    return value.status === 'fulfilled' ? step : this.withStacks(step, [value]);
   }
 
   #ending(): Step<I, R> | Promise<never> {
     const failure = this.#over ? undefined : this.failure;
     this.#over = true;
-    return failure === undefined ? { done: true, value: undefined } : rejected(failure.error);
+    if (failure === undefined) return { done: true, value: undefined };
+    return this.rejection(failure.error) ?? rejected(failure.error);
   }
 
   #leave(): void {
@@ -184,7 +190,7 @@ export class Stream<I, R> extends Batch<I> {
   }
 
   #endDrain(): void {
-    this.failure ??= { error: errorFor(this, Reason.Closed, this.started > 0), reason: Reason.Closed };
+    this.failure ??= { error: this.errorOfWhole(Reason.Closed, undefined, this.started > 0), reason: Reason.Closed };
     this.halt();
   }
 }

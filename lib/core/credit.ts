@@ -1,5 +1,5 @@
 import type { Terms } from '../options/terms.js';
-import { credit as offered } from '../protocol.js';
+import { Blocker, credit as offered } from '../protocol.js';
 import type { Driver } from './driver.js';
 import { Run } from './run.js';
 import { KEPT_ENTRIES } from './tickets.js';
@@ -96,7 +96,7 @@ export class Credit {
   takeSuccessor(run: Run, time: number): number {
     const at = this.#nextSuccessor;
     this.#nextSuccessor = at + 2;
-    run.noteStart(this.#successors[at + 1] as number, time, this.#knownRuns, this.concurrency);
+    run.noteStart(this.#successors[at + 1] as number, time, this.#knownRuns, this.concurrency, Blocker.Concurrency);
     return (this.#successors[at] as number) | 0;
   }
 

@@ -1,9 +1,8 @@
 import { now } from '../clock.js';
-import { errorOf, type PoolError } from '../errors.js';
 import type { BreakerPolicy } from '../options/breaker.js';
 import type { Settings } from '../options/pool.js';
 import type { Terms } from '../options/terms.js';
-import type { Outcome, Reason, Sink } from '../protocol.js';
+import type { Outcome, Sink } from '../protocol.js';
 import { Commands, page, status } from '../protocol.js';
 import { Adaptation } from './adaptation.js';
 import { Alarm } from './alarm.js';
@@ -12,6 +11,7 @@ import { Channel, crossings, freePool } from './channel.js';
 import { Cooldowns } from './cooldowns.js';
 import { Credit } from './credit.js';
 import { Router } from './router.js';
+import { Ids, type Movable } from './ids.js';
 import { Keys } from './keys.js';
 import { Kinds } from './kinds.js';
 import { findParent } from './nesting.js';
@@ -20,6 +20,7 @@ import { QuotaNames } from './quota-names.js';
 import { checkRequirements } from './requirements.js';
 import type { Run } from './run.js';
 import { Runs } from './runs.js';
+import type { Stacks } from './stacks.js';
 import { type TicketHolder, Tickets } from './tickets.js';
 import { afterTurn, isTurnOverdue } from './turns.js';
 
@@ -67,12 +68,16 @@ export class Driver implements Sink {
   readonly observer: Observer | undefined;
   readonly shared: SharedHandle | undefined;
   readonly keepsStats: boolean;
-  /** Once there has been one. */
+  readonly router = new Router(this);
+  /** Once there has been a cooldown, a waiter with an `id`, and an error. */
   cooldowns: Cooldowns | undefined;
+  ids: Ids | undefined;
+  stacks: Stacks | undefined;
+  /** Whether a task is called within something: as a parent, or in a span. */
+  wrapsCalls: boolean;
 
   readonly #host: Host;
   readonly #onlyNamesKeys: boolean;
-  readonly #router = new Router(this);
   #quotaNames: QuotaNames | undefined;
   #state = State.Asleep;
   /** Runs that have passed to successors, which the next flush calls. The first `#passedCount` count. */
@@ -96,7 +101,7 @@ export class Driver implements Sink {
     this.#onlyNamesKeys = settings.onlyNamesKeys === true;
     this.keepsStats = settings.keepsStats;
     this.breaker = settings.breaker;
-    this.isReentrant = settings.isReentrant;
+    this.isReentrant = this.wrapsCalls = settings.isReentrant;
     this.backlogLimit = settings.maxEventLoopBusy < Infinity ? new BacklogLimit(settings.maxEventLoopBusy) : undefined;
     this.keys = settings.perKey && new Keys(this, settings.perKey);
     checkRequirements(this, settings.defaults);
@@ -152,6 +157,10 @@ export class Driver implements Sink {
 
   coolDown(duration: number, key: string | undefined): void {
     (this.cooldowns ??= new Cooldowns(this)).begin(duration, key);
+  }
+
+  noteId(id: string, waiter: Movable): void {
+    (this.ids ??= new Ids()).add(id, waiter);
   }
 
   reserve(length: number): number {
@@ -263,10 +272,6 @@ export class Driver implements Sink {
     this.#watcher = watcher;
   }
 
-  error(reason: Reason, started: boolean, retryAfterMs?: number): PoolError {
-    return errorOf(reason, this.name, started, retryAfterMs);
-  }
-
   ringBy(at: number): void {
     this.#setAlarm(Math.min(at, this.#alarm?.at ?? Infinity), true);
   }
@@ -328,7 +333,7 @@ export class Driver implements Sink {
     this.shared?.noteWaiting(this, page.awaitsPermits);
     if (page.hasMore) this.wake();
     this.#attemptPassed();
-    this.#router.route(end, time);
+    this.router.route(end, time);
     this.#sleep(nextDeadline, isAwaited);
   }
 

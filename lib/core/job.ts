@@ -4,6 +4,7 @@ import type { Terms } from '../options/terms.js';
 import { type Outcome, outcomeOf, Reason, type Rejection } from '../protocol.js';
 import type { Context } from './context.js';
 import type { Driver } from './driver.js';
+import { errorOfRun } from './failures.js';
 import type { Run } from './run.js';
 import { type Abortable, abortReason, isAborted } from './signals.js';
 
@@ -36,10 +37,6 @@ export function kindOf({ driver, terms }: Job): number {
   return terms.kind === 'default' ? 0 : driver.kinds.id(terms.kind);
 }
 
-export function errorFor({ driver, terms }: Job, reason: Reason, started: boolean, retryAfterMs?: number): unknown {
-  return reason === Reason.Cancelled ? abortReason(terms.signal) : driver.error(reason, started, retryAfterMs);
-}
-
 export function stopIfUnwanted(job: Job): boolean {
   const { signal, deadline } = job.terms;
   const isLate = deadline < Infinity && deadline <= now();
@@ -49,12 +46,20 @@ export function stopIfUnwanted(job: Job): boolean {
 }
 
 export function stopRun(job: Job, run: Run, reason: Reason): void {
-  const started = run.attempts > 0;
-  run.cutShort(errorFor(job, reason, started), outcomeOf(reason, started));
+  // One on credit that has not been called has no times yet.
+  job.driver.prepare();
+  const error = reason === Reason.Cancelled ? abortReason(job.terms.signal) : errorOfRun(job, run, reason);
+  run.cutShort(error, outcomeOf(reason, run.attempts > 0));
 }
 
 /** Accounts for a task that the scheduler does not know as one. */
-export function count(job: Job, key: string | undefined, outcome: Outcome, error: unknown, submittedAt?: number): void {
+export function count(
+  job: Job,
+  key: string | undefined,
+  outcome: Outcome,
+  error: unknown,
+  rejection?: Rejection,
+): void {
   job.driver.send.count(kindOf(job), outcome);
-  job.driver.observer?.turnedAway(job.terms, key, outcome, error, submittedAt);
+  job.driver.observer?.turnedAway(job.terms, key, outcome, error, rejection);
 }

@@ -6,14 +6,14 @@ import type { Context } from './context.js';
 import type { Driver } from './driver.js';
 import { runWithin } from './nesting.js';
 import type { Run } from './run.js';
-import { TaskJob } from './task.js';
+import { type Callback, TaskJob } from './task.js';
 
 /** A task whose one attempt lasts until the caller releases it. */
 class PermitJob extends TaskJob {
-  declare onGrant: (permit: Permit) => void;
+  /** Until it has been granted. */
+  declare onGrant: ((permit: Permit) => void) | undefined;
   /** The pool's `totalTimeout` bounds only the wait, so the scheduler knows it as a `maxWait`. */
   declare totalTimeout: number;
-  declare terms: Terms;
   /** While it is postponed, `terms` has the deadline of its wait, and these are the ones to go back to. */
   declare ownTerms: Terms | undefined;
 
@@ -26,7 +26,8 @@ class PermitJob extends TaskJob {
 
   override invoke(run: Run, context: Context): unknown {
     if (this.ownTerms !== undefined) this.setTerms(run, this.ownTerms);
-    this.onGrant(permitFor(this, run, context));
+    this.onGrant?.(permitFor(this, run, context));
+    this.onGrant = undefined;
     // The permit reports to the run itself, so that the slot is free when `release` returns.
     return new Promise(ignore);
   }
@@ -34,6 +35,10 @@ class PermitJob extends TaskJob {
   override reject(rejection: Rejection): void {
     const isLate = this.terms.maxWait === this.totalTimeout && rejection.reason === Reason.QueueTimeout;
     super.reject(isLate ? { ...rejection, reason: Reason.Deadline } : rejection);
+  }
+
+  protected override resolver(): Callback | undefined {
+    return this.onGrant;
   }
 
   private setTerms(run: Run, terms: Terms): void {

@@ -1,6 +1,6 @@
 // What the core needs of the parts that are built on it, so that it imports none of them.
 import type { Terms } from '../options/terms.js';
-import type { Circuit, KeyOverrides, Outcome } from '../protocol.js';
+import type { Circuit, KeyOverrides, Outcome, Rejection } from '../protocol.js';
 import type { Driver } from './driver.js';
 import type { Run } from './run.js';
 
@@ -8,10 +8,12 @@ import type { Run } from './run.js';
 export interface Observer {
   readonly wantsRecords: boolean;
   /** Returns the function that announces it. */
-  recordRun(run: Run, terms: Terms, outcome: Outcome, error: unknown): () => void;
+  recordRun(run: Run, terms: Terms, outcome: Outcome, error: unknown): (() => void) | undefined;
   /** A task has ended that never had a slot. */
-  turnedAway(terms: Terms, key: string | undefined, outcome: Outcome, error: unknown, submittedAt?: number): void;
-  retry(terms: Terms, attempt: number, delay: number, error: unknown): void;
+  turnedAway(terms: Terms, key: string | undefined, outcome: Outcome, error: unknown, rejection?: Rejection): void;
+  /** Makes an attempt, by `invoke`. Only while the driver `wrapsCalls`. */
+  call(run: Run, terms: Terms, invoke: () => unknown): unknown;
+  retry(run: Run, terms: Terms, outcome: Outcome, delay: number): void;
   /** The limit may have moved. */
   concurrency(reason: string): void;
   breaker(key: string | undefined, circuit: Circuit): void;
@@ -24,6 +26,7 @@ export interface SharedKey {
 
 /** This thread's handle on a shared limit. */
 export interface SharedHandle {
+  readonly name: string;
   attach(pool: Driver): void;
   /** By the rules in force. */
   readonly hasKeys: boolean;

@@ -36,6 +36,10 @@ export class QuotaNames {
     return rates;
   }
 
+  nameOf(number: number): string {
+    return [...this.#numbers.keys()][number] as string;
+  }
+
   /** Throws unless each of its names is declared now. */
   check(cost: Cost): void {
     for (const name in cost) if (!this.#isDeclared(name) && !this.#adoptShared(name)) throw this.#unknown(name);

@@ -1,4 +1,5 @@
 import {
+  type Blocker,
   type Cause,
   type Circuit,
   type Decisions,
@@ -18,6 +19,9 @@ export class Router implements Decisions {
   readonly #driver: Driver;
   /** Of the exchange. */
   #time = NaN;
+  /** The part of the page that has yet to be routed. */
+  #next = 0;
+  #end = 0;
 
   constructor(driver: Driver) {
     this.#driver = driver;
@@ -26,7 +30,9 @@ export class Router implements Decisions {
   /** The page stays whole while user code runs, since only a flush writes one. */
   route(end: number, time: number): void {
     this.#time = time;
-    for (let at: number = Layout.Decisions; at < end; at += lengthAt(at)) {
+    this.#next = this.#end = end;
+    for (let at: number = Layout.Decisions; at < end; at = this.#next) {
+      this.#next = at + lengthAt(at);
       try {
         handleAt(at, this);
       } catch (error) {
@@ -36,9 +42,25 @@ export class Router implements Decisions {
     }
   }
 
-  onStart(ticket: number, id: number, submittedAt: number, running: number, concurrency: number): void {
+  /** For user code that looks inside the pool while a page is being routed. */
+  startsAhead(): { ticket: number; since: number }[] {
+    const starts: { ticket: number; since: number }[] = [];
+    const onStart: Decisions['onStart'] = (ticket, _id, since) => starts.push({ ticket, since });
+    const handler = new Proxy({} as Decisions, { get: (_, name) => (name === 'onStart' ? onStart : () => {}) });
+    for (let at = this.#next; at < this.#end; at += lengthAt(at)) handleAt(at, handler);
+    return starts;
+  }
+
+  onStart(
+    ticket: number,
+    id: number,
+    submittedAt: number,
+    running: number,
+    concurrency: number,
+    waitedFor: Blocker | undefined,
+  ): void {
     const run = this.#driver.runs.open(id);
-    run.noteStart(submittedAt, this.#time, running, concurrency);
+    run.noteStart(submittedAt, this.#time, running, concurrency, waitedFor);
     this.#driver.tickets.holderOf(ticket).start?.(run);
   }
 

@@ -1,19 +1,24 @@
 import { now } from '../clock.js';
-import { checkVerdict } from '../options/check.js';
+import { PoolError } from '../errors.js';
+import { checkVerdict, describe } from '../options/check.js';
 import { exactPause } from '../options/retry.js';
-import { Outcome, Reason } from '../protocol.js';
+import type { Terms } from '../options/terms.js';
+import { Blocker, Outcome, Reason } from '../protocol.js';
 import type { Cost } from '../types.js';
 import { warn } from '../warnings.js';
 import { Bill } from './bill.js';
 import { Context } from './context.js';
 import { diagnose } from './diagnosis.js';
 import type { Driver } from './driver.js';
+import { errorOfRun } from './failures.js';
 import { type Job, kindOf, stopIfUnwanted, stopRun } from './job.js';
 import { NO_KEY } from './keys.js';
 import { runWithin } from './nesting.js';
 import { afterTurn, isTurnOverdue } from './turns.js';
 
 const BRIEF_CALL = 20;
+/** Each timeout has the one before as its `cause`. Endless retries must not make an endless chain. */
+const LONGEST_CHAIN = 16;
 /** The id of a run that the scheduler does not know of yet. */
 const ON_CREDIT = -1;
 
@@ -46,6 +51,9 @@ export class Run {
   startedAt = NaN;
   running = 0;
   concurrency = NaN;
+  waitedFor: Blocker | undefined;
+  /** Of the attempt before. While a retry is awaited, the task ends with it if there is none. */
+  lastError: unknown;
   /** How the attempt in flight reports back. */
   onValue!: (value: unknown) => void;
   onError!: (error: unknown) => void;
@@ -63,13 +71,23 @@ export class Run {
   #calledAt = NaN;
   #timesOutAt = Infinity;
   #hasTimeLimit = false;
-  /** While a retry is awaited: how the task ends if there is none. */
-  #lastError: unknown;
   #lastOutcome = Outcome.Failed;
+  /** Of a task that has ended while its attempt goes on. */
+  #overrunTerms: Terms | undefined;
 
   constructor(driver: Driver) {
     this.#driver = driver;
     this.#listen();
+  }
+
+  /** Unless it is free. */
+  get terms(): Terms | undefined {
+    return this.#job?.terms ?? this.#overrunTerms;
+  }
+
+  /** Once it has been called. */
+  get state(): 'running' | 'backing-off' | 'overrunning' {
+    return this.#phase === Phase.Waiting ? 'backing-off' : this.#phase === Phase.Calling ? 'running' : 'overrunning';
   }
 
   noteTimes(submittedAt: number, startedAt: number): void {
@@ -78,10 +96,17 @@ export class Run {
     this.#hasTimes = true;
   }
 
-  noteStart(submittedAt: number, startedAt: number, running: number, concurrency: number): void {
+  noteStart(
+    submittedAt: number,
+    startedAt: number,
+    running: number,
+    concurrency: number,
+    waitedFor: Blocker | undefined,
+  ): void {
     this.noteTimes(submittedAt, startedAt);
     this.running = running;
     this.concurrency = concurrency;
+    this.waitedFor = waitedFor;
   }
 
   /** The key's id is this run's to release. */
@@ -133,11 +158,11 @@ export class Run {
 
   announceRetry(delay: number): void {
     const job = this.#job;
-    job?.runInAsyncScope(() => this.#driver.observer?.retry(job.terms, this.attempts, delay, this.#lastError));
+    job?.runInAsyncScope(() => this.#driver.observer?.retry(this, job.terms, this.#lastOutcome, delay));
   }
 
   giveUp(): void {
-    this.cutShort(this.#lastError, this.#lastOutcome);
+    this.cutShort(this.lastError, this.#lastOutcome);
   }
 
   interrupt(reason: Reason): void {
@@ -163,7 +188,10 @@ export class Run {
 
   abandon(): void {
     if (this.#phase !== Phase.Overrunning) return;
-    const message = `A task of '${this.#driver.name}' ignored its abort for longer than abortGrace and was abandoned`;
+    const { kind, id } = this.terms as Terms;
+    const message =
+      `A task of '${this.#driver.name}' ignored its abort for longer than abortGrace and was abandoned ` +
+      `(kind ${describe(kind)}${id === undefined ? '' : `, id ${describe(id)}`})`;
     this.#driver.send.abandoned(this.id);
     this.#stopWaiting();
     warn('SPILLWAY_TASK_ABANDONED', message);
@@ -197,7 +225,6 @@ export class Run {
     const driver = this.#driver;
     if (driver.cooldowns?.holds(this.#keyId)) return this.#postpone(job);
 
-    this.#lastError = undefined;
     const bill = driver.hasQuotas ? new Bill(driver, this.key, this.cost ?? terms.cost) : undefined;
     const needsReport = (terms.mayBeCutShort && terms.timeout < Infinity) || driver.credit.reportsCalls;
     const calledAt = needsReport ? now() : 0;
@@ -206,7 +233,7 @@ export class Run {
     let state: 'fulfilled' | 'rejected' | 'pending' = 'fulfilled';
     let result: unknown;
     try {
-      result = driver.isReentrant ? this.#invokeAsParent(job, context) : job.invoke(this, context);
+      result = driver.wrapsCalls ? this.#invokeWrapped(job, context) : job.invoke(this, context);
       if ((typeof result === 'object' && result !== null) || typeof result === 'function') {
         // Any other `then` might call back twice, and the second time this run is another task's.
         const promise = (result as Promise<unknown>).then === then ? (result as Promise<unknown>) : follow(result);
@@ -222,8 +249,11 @@ export class Run {
     if (state !== 'pending') this.#settled(state === 'fulfilled', result);
   }
 
-  #invokeAsParent(job: Job, context: Context): unknown {
-    return runWithin({ driver: this.#driver, run: this, context }, () => job.invoke(this, context));
+  #invokeWrapped(job: Job, context: Context): unknown {
+    const driver = this.#driver;
+    const invoke = (): unknown => job.invoke(this, context);
+    const call = driver.isReentrant ? () => runWithin({ driver, run: this, context }, invoke) : invoke;
+    return driver.observer === undefined ? call() : driver.observer.call(this, job.terms, call);
   }
 
   #reportCall(calledAt: number, timeout: number, bill: Bill | undefined): void {
@@ -240,6 +270,7 @@ export class Run {
   #postpone(job: Job): void {
     this.#driver.prepare();
     this.#driver.send.postpone(this.id);
+    this.waitedFor = Blocker.Cooldown;
     job.onPostponed?.(this);
   }
 
@@ -248,8 +279,10 @@ export class Run {
     if (this.attempts > 0) return this.giveUp();
     const [reason, outcome] = [Reason.CircuitOpen, Outcome.Refused];
     const retryAfterMs = Math.max(1, Math.ceil(this.#driver.breaker?.openFor ?? 0));
-    job.onCalledOff?.({ reason, outcome, retryAfterMs, submittedAt: this.submittedAt });
-    this.cutShort(this.#driver.error(reason, false, retryAfterMs), outcome);
+    const { submittedAt } = this;
+    const waited = now() - submittedAt;
+    job.onCalledOff?.({ reason, outcome, retryAfterMs, submittedAt, waited, blockedBy: Blocker.Breaker });
+    this.cutShort(errorOfRun(job, this, reason, retryAfterMs), outcome);
   }
 
   #noteTimeLimit(deadline: number): void {
@@ -264,6 +297,7 @@ export class Run {
     this.#phase = Phase.Waiting;
     this.#context = undefined;
     if (job === undefined) {
+      this.#overrunTerms = undefined;
       this.#driver.send.finish(this.id, Outcome.Cancelled);
       this.#release();
     } else if (wasOverrunning) {
@@ -295,7 +329,9 @@ export class Run {
     if (job === undefined || this.#phase === Phase.Overrunning) return;
     // The attempt failed while this was on its way, and the scheduler holds the retry back until it has settled.
     if (context === undefined) return this.#driver.send.settled(this.id);
-    const error = this.#driver.error(Reason.TaskTimeout, true);
+    if (this.attempts > LONGEST_CHAIN && this.lastError instanceof PoolError)
+      Reflect.deleteProperty(this.lastError, 'cause');
+    const error = errorOfRun(job, this, Reason.TaskTimeout);
     this.#phase = Phase.Overrunning;
     Context.abort(context, error);
     if (this.#job === job) this.#failed(job, Outcome.TimedOut, error);
@@ -323,7 +359,7 @@ export class Run {
     // A hook may have aborted the task.
     if (this.#job !== job) return;
     if (retry === undefined || !wantsRetry) return this.#end(job, outcome, error);
-    this.#lastError = error;
+    this.lastError = error;
     this.#lastOutcome = outcome;
     if (!retry.holdSlot) this.#rest(job.terms.priority);
     this.#driver.send.retry(this.id, this.attempts, retry, pause);
@@ -343,10 +379,10 @@ export class Run {
       ? this.#record(job, outcome, fulfilled ? undefined : value)
       : undefined;
     const isOnCredit = this.id === ON_CREDIT;
-    this.#job = this.#lastError = undefined;
+    this.#job = this.lastError = undefined;
     const isPassed = !isOnCredit && fulfilled && job.batchTicket === undefined && driver.pass(this, job.terms, outcome);
     if (isOnCredit) this.#repay(job, outcome);
-    else if (!isPassed) this.#report(outcome);
+    else if (!isPassed) this.#report(job, outcome);
     job.settle(this, fulfilled, value);
     announce?.();
     // Last, so that the caller hears first, and what it submits then joins the same flush.
@@ -369,10 +405,11 @@ export class Run {
     this.#hasTimeLimit = this.#hasTimes = false;
   }
 
-  #report(outcome: Outcome): void {
+  #report(job: Job, outcome: Outcome): void {
     const { journal } = this.#driver;
     this.#driver.prepare();
     if (this.#context !== undefined) {
+      this.#overrunTerms = job.terms;
       journal.clock(now());
       return journal.detach(this.id, outcome);
     }

@@ -1,29 +1,30 @@
 import { AsyncResource } from 'node:async_hooks';
 import { now } from '../clock.js';
-import type { PoolError } from '../errors.js';
 import type { Terms } from '../options/terms.js';
 import { Outcome, Reason, type Rejection } from '../protocol.js';
 import type { Task } from '../types.js';
 import type { Context } from './context.js';
 import { type Driver, resolved } from './driver.js';
-import { count, errorFor, type Job, kindOf, NO_TICKET, stopRun } from './job.js';
+import { errorFor } from './failures.js';
+import type { Movable } from './ids.js';
+import { count, type Job, kindOf, NO_TICKET, stopRun } from './job.js';
 import { NO_KEY } from './keys.js';
 import { retainKey } from './requirements.js';
 import type { Run } from './run.js';
 import { abortReason, isAborted, unwatchSignal, watchSignal } from './signals.js';
 import type { TicketHolder } from './tickets.js';
 
-type Callback = (value: never) => void;
+export type Callback = (value: never) => void;
 
 /** One function, and the caller who waits for it. */
-export class TaskJob extends AsyncResource implements Job, TicketHolder {
+export class TaskJob extends AsyncResource implements Job, Movable, TicketHolder {
   declare readonly driver: Driver;
-  declare readonly terms: Terms;
+  declare terms: Terms;
   declare protected readonly task: Task<unknown>;
   declare private readonly onValue: Callback;
   /** Until the caller has had an answer. */
   declare private onError: Callback | undefined;
-  declare private ticket: number;
+  declare ticket: number;
   declare private keyId: number;
   declare run: Run | undefined;
 
@@ -64,12 +65,7 @@ export class TaskJob extends AsyncResource implements Job, TicketHolder {
     if (terms.cost !== undefined) driver.send.price(driver.quotaNames().amountsOf(terms.cost));
     if (needsIntroduction) driver.introduce();
     this.ticket = driver.submit(this, terms, kind, this.keyId);
-  }
-
-  /** Straight after `submit`: the error, if it was refused on arrival. */
-  refusal(): PoolError | undefined {
-    const rejection = this.ticket === NO_TICKET ? undefined : this.driver.status().refusal;
-    return rejection && (this.turnAway(rejection) as PoolError);
+    if (terms.id !== undefined) driver.noteId(terms.id, this);
   }
 
   start(run: Run): void {
@@ -79,8 +75,7 @@ export class TaskJob extends AsyncResource implements Job, TicketHolder {
 
   take(run: Run): void {
     run.take(this, this.terms.key, this.keyId);
-    this.driver.tickets.free(this.ticket);
-    this.ticket = NO_TICKET;
+    this.leaveQueue();
     this.run = run;
   }
 
@@ -100,9 +95,12 @@ export class TaskJob extends AsyncResource implements Job, TicketHolder {
   }
 
   retire(): void {
-    this.driver.tickets.free(this.ticket);
+    this.leaveQueue();
     this.driver.keys?.release(this.keyId);
-    this.ticket = NO_TICKET;
+  }
+
+  describe(): Terms {
+    return this.terms;
   }
 
   stop(reason: Reason): void {
@@ -117,6 +115,12 @@ export class TaskJob extends AsyncResource implements Job, TicketHolder {
 
   crash(error: Error): void {
     this.answer(false, error);
+  }
+
+  private leaveQueue(): void {
+    this.driver.tickets.free(this.ticket);
+    this.ticket = NO_TICKET;
+    if (this.terms.id !== undefined) this.driver.ids?.delete(this.terms.id, this);
   }
 
   /** False if it is aborted already. */
@@ -146,12 +150,12 @@ export class TaskJob extends AsyncResource implements Job, TicketHolder {
     return false;
   }
 
-  private turnAway({ reason, outcome, retryAfterMs, submittedAt }: Rejection): unknown {
+  protected turnAway(rejection: Rejection): unknown {
     const { driver, terms } = this;
-    const error = errorFor(this, reason, false, retryAfterMs);
+    const error = errorFor(this, rejection.reason, rejection);
     this.answer(false, error);
     if (driver.observer?.wantsRecords) {
-      this.runInAsyncScope(() => driver.observer?.turnedAway(terms, terms.key, outcome, error, submittedAt));
+      this.runInAsyncScope(() => driver.observer?.turnedAway(terms, terms.key, rejection.outcome, error, rejection));
     }
     return error;
   }
@@ -160,6 +164,19 @@ export class TaskJob extends AsyncResource implements Job, TicketHolder {
     const callback = fulfilled ? this.onValue : this.onError;
     this.onError = undefined;
     if (this.terms.signal !== undefined) unwatchSignal(this.terms.signal, this);
-    callback?.(value as never);
+    if (fulfilled || callback === undefined || !this.rejectWithStack(value)) callback?.(value as never);
+  }
+
+  /** What resolves the promise that the caller awaits, if that is what an error is to reject. */
+  protected resolver(): Callback | undefined {
+    return this.onValue;
+  }
+
+  private rejectWithStack(error: unknown): boolean {
+    const { stacks } = this.driver;
+    const resolve = this.resolver();
+    if (resolve === undefined || stacks === undefined || !stacks.claim(error, this)) return false;
+    resolve(stacks.rejection(error) as never);
+    return true;
   }
 }

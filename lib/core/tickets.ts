@@ -1,3 +1,4 @@
+import type { Terms } from '../options/terms.js';
 import type { Rejection } from '../protocol.js';
 import type { Run } from './run.js';
 
@@ -11,6 +12,8 @@ export interface TicketHolder {
   take?(run: Run): void;
   reject?(rejection: Rejection): void;
   readOn?(awaitsPermit: boolean): void;
+  /** Of one that stands in the queue for a task. */
+  describe?(): Terms;
   /** Frees its ticket. */
   retire(): void;
   /** The scheduler is gone. It retires straight after. */

@@ -1,5 +1,5 @@
 import { now } from '../clock.js';
-import { Reason } from '../protocol.js';
+import { PoolError } from '../errors.js';
 import type { Driver } from './driver.js';
 import type { Watcher } from './ports.js';
 import { type Abortable, abortReason, unwatchSignal, watchSignal } from './signals.js';
@@ -59,7 +59,8 @@ export class Waiting implements Watcher {
   }
 
   onClose(): void {
-    for (const caller of this.#ready) this.#remove(caller).reject(this.#driver.error(Reason.Closed, false));
+    for (const caller of this.#ready)
+      this.#remove(caller).reject(new PoolError('POOL_CLOSED', { pool: this.#driver.name }));
   }
 
   check(): boolean {
@@ -67,7 +68,9 @@ export class Waiting implements Watcher {
     if (this.#ready.size > 0) this.#wakeReady();
     if (this.#idle.length > 0 && this.#isIdle()) {
       const callers = this.#idle;
-      const resolveAll = (): void => callers.forEach((resolve) => resolve());
+      const { stacks } = this.#driver;
+      const resolveEach = (): void => callers.forEach((resolve) => resolve());
+      const resolveAll = (): void => (stacks === undefined ? resolveEach() : stacks.afterCaptures(resolveEach));
       this.#idle = [];
       // The process may be frozen next, as on a serverless host.
       if (this.#driver.shared === undefined) resolveAll();

@@ -3,25 +3,25 @@ import { now } from '../clock.js';
 import type { Driver } from '../core/driver.js';
 import type { Observer } from '../core/ports.js';
 import type { Run } from '../core/run.js';
+import type { Tracing } from '../internal.js';
+import { describe } from '../options/check.js';
 import type { Terms } from '../options/terms.js';
-import type { Circuit, Outcome } from '../protocol.js';
+import { type Circuit, Outcome, type Rejection } from '../protocol.js';
 import { emitSafely } from '../warnings.js';
+import { CIRCUITS, OUTCOMES } from './names.js';
+import { Traces } from './traces.js';
 import type { PoolEvents, TaskRecord } from './types.js';
 
 type Key = TaskRecord['key'];
 type Load = Pick<TaskRecord, 'concurrency' | 'running'>;
 
-/** By `Outcome`. */
-const OUTCOMES = ['fulfilled', 'failed', 'timedOut', 'refused', 'evicted', 'expired', 'cancelled'] as const;
-/** By `Circuit`. */
-const CIRCUITS = ['closed', 'open', 'half-open'] as const;
-
-/** Builds and emits a pool's events. Nothing is built unless someone listens. */
+/** Builds and emits a pool's events, and passes them on to its traces. Nothing is built unless someone listens. */
 export class Events implements Observer {
   /** Set as soon as there is one. */
   driver!: Driver;
   readonly #emitter: EventEmitter<PoolEvents>;
   #announcedConcurrency: number;
+  #traces: Traces | undefined;
 
   constructor(emitter: EventEmitter<PoolEvents>, concurrency: number) {
     this.#emitter = emitter;
@@ -29,13 +29,39 @@ export class Events implements Observer {
   }
 
   get wantsRecords(): boolean {
+    return this.#hasRecordListener || this.#traces?.isActive === true;
+  }
+
+  get #hasRecordListener(): boolean {
     // Most pools have no listener of any event, and that is much cheaper to ask.
     return (
       (this.#emitter as { _eventsCount?: number })._eventsCount !== 0 && this.#emitter.listenerCount('settled') > 0
     );
   }
 
-  recordRun(run: Run, terms: Terms, outcome: Outcome, error: unknown): () => void {
+  /** Returns its undo. */
+  trace(tracing: Tracing): () => void {
+    const { driver } = this;
+    const traces = (this.#traces ??= new Traces(driver.name));
+    if (traces.tracing !== undefined) {
+      throw new Error(
+        `Expected \`pool\` to have no tracer yet, got ${describe(driver.name)} again. Undo the earlier one first.`,
+      );
+    }
+    traces.tracing = tracing;
+    driver.wrapsCalls = true;
+    return () => {
+      if (traces.tracing === tracing) traces.tracing = undefined;
+    };
+  }
+
+  call(run: Run, terms: Terms, invoke: () => unknown): unknown {
+    return this.#traces?.isActive ? this.#traces.call(run, terms, invoke) : invoke();
+  }
+
+  recordRun(run: Run, terms: Terms, outcome: Outcome, error: unknown): (() => void) | undefined {
+    this.#traces?.end(run, terms, { outcome: OUTCOMES[outcome], error });
+    if (!this.#hasRecordListener) return undefined;
     const record = this.#record(terms, run.key, outcome, error, run.submittedAt, run);
     record.attempts = run.attempts;
     if (run.attempts > 0) {
@@ -44,9 +70,21 @@ export class Events implements Observer {
     return () => this.#emit('settled', record);
   }
 
-  turnedAway(terms: Terms, key: Key, outcome: Outcome, error: unknown, submittedAt = Infinity): void {
-    if (this.wantsRecords)
-      this.#emit('settled', this.#record(terms, key, outcome, error, submittedAt, this.driver.status()));
+  turnedAway(terms: Terms, key: Key, outcome: Outcome, error: unknown, rejection?: Rejection): void {
+    if (outcome !== Outcome.Fulfilled) {
+      this.#traces?.turnedAway(
+        terms,
+        key,
+        { outcome: OUTCOMES[outcome], error },
+        rejection?.waited ?? 0,
+        rejection?.blockedBy,
+      );
+    }
+    if (!this.#hasRecordListener) return;
+    this.#emit(
+      'settled',
+      this.#record(terms, key, outcome, error, rejection?.submittedAt ?? Infinity, this.driver.status()),
+    );
   }
 
   /** It asks for the limit, since user code may have set another after a decision was made. */
@@ -56,10 +94,12 @@ export class Events implements Observer {
     if (from !== to) this.#emit('concurrency', { pool: this.driver.name, from, to, reason });
   }
 
-  retry(terms: Terms, attempt: number, delay: number, error: unknown): void {
+  retry(run: Run, terms: Terms, outcome: Outcome, delay: number): void {
+    const { attempts: attempt, lastError: error } = run;
+    this.#traces?.retry(run, { outcome: OUTCOMES[outcome], error });
     if (this.#emitter.listenerCount('retry') === 0) return;
     const { name, kinds } = this.driver;
-    this.#emit('retry', { pool: name, kind: kinds.label(terms.kind), attempt, delay, error });
+    this.#emit('retry', withId(terms, { pool: name, kind: kinds.label(terms.kind), attempt, delay, error }));
   }
 
   breaker(key: Key, circuit: Circuit): void {
@@ -80,7 +120,7 @@ export class Events implements Observer {
   ): TaskRecord {
     const { name, kinds } = this.driver;
     const endedAt = Date.now();
-    return {
+    return withId(terms, {
       pool: name,
       kind: kinds.label(terms.kind),
       key,
@@ -93,6 +133,11 @@ export class Events implements Observer {
       endedAt,
       concurrency,
       running,
-    };
+    });
   }
+}
+
+function withId<Event extends { pool: string; id?: string }>({ id }: Terms, event: Event): Event {
+  if (id !== undefined) event.id = id;
+  return event;
 }

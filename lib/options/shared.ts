@@ -17,6 +17,10 @@ export function quotaWord(name: string): string {
   return `:${name.replace(/[^\w.-]/g, (unit) => `%${unit.charCodeAt(0).toString(16).padStart(4, '0')}`)}`;
 }
 
+export function quotaOfWord(word: string): string {
+  return word.slice(1).replace(/%(\w{4})/g, (_, code: string) => String.fromCharCode(parseInt(code, 16)));
+}
+
 export function parseDeclaration(options: SharedLimitOptions): Declaration {
   const whole = parseRules('', { ...options, concurrency: checkConcurrency(options.concurrency) });
   const perKey = options.perKey === undefined ? undefined : parsePerKey(options.perKey);

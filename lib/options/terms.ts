@@ -27,6 +27,7 @@ export interface Terms {
   readonly weight: number;
   readonly key: string | undefined;
   readonly cost: Cost | undefined;
+  readonly id: string | undefined;
   /** Whether it has a `signal`, a `deadline` or a `timeout`. Most tasks are spared looking at each. */
   readonly mayBeCutShort: boolean;
 }
@@ -42,17 +43,18 @@ export const NO_TERMS: Terms = {
   weight: 1,
   key: undefined,
   cost: undefined,
+  id: undefined,
   mayBeCutShort: false,
 };
 
 /** Of those that mean something on a private pool. */
-export const ITEM_OPTIONS = ['timeout', 'deadline', 'retry', 'signal', 'weight'];
+export const ITEM_OPTIONS = ['timeout', 'deadline', 'retry', 'signal', 'weight', 'id'];
 export const TASK_OPTIONS = new Set(['priority', 'maxWait', 'key', 'kind', 'cost', ...ITEM_OPTIONS]);
 
 export function parseTerms(options: TaskOptions | undefined, defaults: Terms, known: ReadonlySet<string>): Terms {
   if (options === undefined) return defaults;
   checkOptions('options', options, known);
-  const { priority, maxWait, timeout, deadline, retry, signal, kind, weight, key, cost } = options;
+  const { priority, maxWait, timeout, deadline, retry, signal, kind, weight, key, cost, id } = options;
   const terms = {
     priority: priority === undefined ? 0 : checkFinite('priority', priority),
     maxWait: maxWait === undefined ? defaults.maxWait : checkDuration('maxWait', maxWait),
@@ -64,6 +66,7 @@ export function parseTerms(options: TaskOptions | undefined, defaults: Terms, kn
     weight: weight === undefined ? 1 : checkWeight(weight),
     key: key === undefined ? undefined : checkString('key', key),
     cost: cost === undefined ? undefined : checkCost(cost),
+    id: id === undefined ? undefined : checkString('id', id),
     mayBeCutShort: false,
   };
   terms.mayBeCutShort = signal !== undefined || terms.deadline < Infinity || terms.timeout < Infinity;
@@ -73,10 +76,10 @@ export function parseTerms(options: TaskOptions | undefined, defaults: Terms, kn
 /** For a submission that is made now. */
 export function withinTime(terms: Terms, totalTimeout: number): Terms {
   if (totalTimeout === Infinity) return terms;
-  const { priority, maxWait, timeout, retry, signal, kind, weight, key, cost } = terms;
+  const { priority, maxWait, timeout, retry, signal, kind, weight, key, cost, id } = terms;
   const deadline = Math.min(terms.deadline, now() + totalTimeout);
   // Spelt out, so that it has the shape of every other.
-  return { priority, maxWait, timeout, deadline, retry, signal, kind, weight, key, cost, mayBeCutShort: true };
+  return { priority, maxWait, timeout, deadline, retry, signal, kind, weight, key, cost, id, mayBeCutShort: true };
 }
 
 function parseDeadline(deadline: Date | number): number {

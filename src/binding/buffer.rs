@@ -59,6 +59,7 @@ records! {
         pub free_places: u64,
         pub opens_at: Millis,
         pub cleared: u64,
+        pub has_moved: bool,
         /// A shared limit may have answered in this very exchange.
         pub has_decisions: bool,
         pub refusal: Option<Rejection>,
@@ -76,6 +77,7 @@ pub fn write_status(scheduler: &Scheduler, memory: &mut [f64]) {
         free_places: scheduler.free_places(),
         opens_at: scheduler.opens_at(),
         cleared: scheduler.receipt.cleared,
+        has_moved: scheduler.receipt.has_moved,
         has_decisions: scheduler.has_decisions(),
         refusal: scheduler.receipt.refusal,
     };

@@ -8,7 +8,7 @@ use super::buffer::{self, COMMANDS, DECISIONS, Mode, REQUEST, Request};
 use crate::scheduler::Scheduler;
 use crate::scheduler::message::Command;
 use crate::scheduler::validity::{self, Validator};
-use crate::shared::Link;
+use crate::shared::{Link, Snapshot};
 use crate::wire::{Input, Wire};
 
 const UNREADABLE: Fault = Fault::Malformed("the numbers mean nothing");
@@ -36,6 +36,10 @@ pub struct Engine {
 impl Engine {
     pub fn scheduler(&mut self, id: u32) -> Result<&mut Scheduler, Fault> {
         Ok(&mut self.entry(id)?.pool()?.scheduler)
+    }
+
+    pub fn shared_snapshot(&mut self, id: u32) -> Result<Option<Snapshot>, Fault> {
+        Ok(self.entry(id)?.pool()?.link.as_ref().map(Link::snapshot))
     }
 
     pub fn attach(&mut self, id: u32, link: Link) -> Result<(), Fault> {

@@ -4,6 +4,7 @@ mod advice;
 mod buffer;
 mod engine;
 mod exchanger;
+mod inspection;
 mod limits;
 mod membership;
 mod reports;
@@ -16,6 +17,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use engine::Engine;
+use inspection::{InspectionReport, LimitsReport};
 use membership::Membership;
 use napi::bindgen_prelude::{Float64Array, Function};
 use napi::{Env, Error, Result, Status};
@@ -90,5 +92,18 @@ impl Connection {
     #[napi(catch_unwind)]
     pub fn metrics(&self, pool: u32) -> Result<MetricsReport> {
         Ok(reports::metrics(self.engine.borrow_mut().scheduler(pool)?).ok_or(Fault::UnknownPool)?)
+    }
+
+    #[napi(catch_unwind)]
+    pub fn limits(&self, pool: u32) -> Result<LimitsReport> {
+        let mut engine = self.engine.borrow_mut();
+        let shared = engine.shared_snapshot(pool)?;
+        Ok(inspection::limits(engine.scheduler(pool)?, shared))
+    }
+
+    /// The oldest waiters, and these runs.
+    #[napi(catch_unwind)]
+    pub fn inspect(&self, pool: u32, most_waiters: f64, runs: Vec<u32>) -> Result<InspectionReport> {
+        Ok(inspection::tasks(self.engine.borrow_mut().scheduler(pool)?, most_waiters as usize, &runs))
     }
 }

@@ -3,8 +3,9 @@
 use napi_derive::napi;
 
 use crate::scheduler::Scheduler;
+use crate::scheduler::inspection::Occupancy;
 use crate::stats::buckets::{self, BOUNDS};
-use crate::stats::{Counter, Counts, Report, Summary};
+use crate::stats::{Counter, Counts, KindId, Report, Summary};
 
 #[napi(object, object_from_js = false)]
 pub struct Totals {
@@ -44,6 +45,8 @@ pub struct Recent {
 
 #[napi(object, object_from_js = false)]
 pub struct Figures {
+    pub running: f64,
+    pub queued: f64,
     pub totals: Totals,
     pub recent: Recent,
 }
@@ -64,6 +67,8 @@ pub struct Buckets {
 #[napi(object, object_from_js = false)]
 pub struct KindMetrics {
     pub kind: u32,
+    pub running: f64,
+    pub queued: f64,
     pub totals: Totals,
     pub wait: Buckets,
     pub run: Buckets,
@@ -77,26 +82,36 @@ pub struct MetricsReport {
 }
 
 pub fn stats(scheduler: &mut Scheduler) -> Option<StatsReport> {
-    let (now, oldest_wait) = (scheduler.now(), scheduler.oldest_wait());
+    let (now, oldest_wait, occupancy) = (scheduler.now(), scheduler.oldest_wait(), occupancy_by_kind(scheduler)?);
+    let of_pool = Occupancy { running: scheduler.running(), queued: scheduler.queued() };
     let (whole, kinds) = scheduler.stats()?.report(now);
-    let kinds = kinds.into_iter().map(|(kind, report)| (kind.into(), figures(report))).collect();
-    Some(StatsReport { oldest_wait, whole: figures(whole), kinds })
+    let kinds = kinds.into_iter().map(|(kind, report)| (kind.into(), figures(report, occupancy(kind)))).collect();
+    Some(StatsReport { oldest_wait, whole: figures(whole, of_pool), kinds })
 }
 
 pub fn metrics(scheduler: &mut Scheduler) -> Option<MetricsReport> {
-    let oldest_wait = scheduler.oldest_wait();
+    let (oldest_wait, occupancy) = (scheduler.oldest_wait(), occupancy_by_kind(scheduler)?);
     let kinds = scheduler.stats()?.kinds().map(|(id, kind)| {
         let [wait, run] = kind.buckets().each_ref().map(histogram);
-        KindMetrics { kind: id.into(), totals: totals(kind.totals()), wait, run }
+        let (running, queued) = (occupancy(id).running as f64, occupancy(id).queued as f64);
+        KindMetrics { kind: id.into(), running, queued, totals: totals(kind.totals()), wait, run }
     });
     Some(MetricsReport { oldest_wait, bounds: BOUNDS.to_vec(), kinds: kinds.collect() })
+}
+
+/// A batch that only waits has counted no task yet, so this also makes its kind known to the statistics.
+fn occupancy_by_kind(scheduler: &mut Scheduler) -> Option<impl Fn(KindId) -> Occupancy + use<>> {
+    let (now, kinds, stats) = (scheduler.now(), scheduler.occupancy(), scheduler.stats()?);
+    let in_use = (0..=KindId::MAX).zip(&kinds).filter(|(_, kind)| kind.running + kind.queued > 0);
+    in_use.for_each(|(id, _)| _ = stats.kind(id, now));
+    Some(move |id: KindId| kinds.get(usize::from(id)).copied().unwrap_or_default())
 }
 
 fn histogram(buckets: &buckets::Buckets) -> Buckets {
     Buckets { counts: buckets.counts.iter().map(|count| *count as f64).collect(), sum: buckets.sum }
 }
 
-fn figures(report: Report) -> Figures {
+fn figures(report: Report, Occupancy { running, queued }: Occupancy) -> Figures {
     let Report { enqueue_rate, dequeue_rate, error_ratio, timeout_ratio, refusal_ratio, .. } = report;
     let [wait, run, total] = report.latencies.map(|Summary { count, mean, p50, p95, p99, max }| Latency {
         count: count as f64,
@@ -107,7 +122,7 @@ fn figures(report: Report) -> Figures {
         max,
     });
     let recent = Recent { enqueue_rate, dequeue_rate, error_ratio, timeout_ratio, refusal_ratio, wait, run, total };
-    Figures { totals: totals(report.totals), recent }
+    Figures { running: running as f64, queued: queued as f64, totals: totals(report.totals), recent }
 }
 
 fn totals(counts: Counts) -> Totals {

@@ -130,15 +130,17 @@ impl Scheduler {
 
     pub(super) fn refuse(&mut self, ticket: Ticket, reason: Reason) {
         let outcome = if reason == Reason::Closed { Outcome::Refused } else { reason.outcome(false) };
-        self.receipt.refusal = self.turn_away(ticket, reason, outcome);
+        // These come whatever the room.
+        let was_blocked = !matches!(reason, Reason::Closed | Reason::Deadline);
+        self.receipt.refusal = self.turn_away(ticket, reason, outcome, was_blocked);
     }
 
     pub(super) fn reject(&mut self, ticket: Ticket, reason: Reason) {
-        self.turn_away(ticket, reason, reason.outcome(false));
+        self.turn_away(ticket, reason, reason.outcome(false), true);
     }
 
     /// The one way out for a submission that will start nothing more. A batch goes with any of its waiters.
-    fn turn_away(&mut self, ticket: Ticket, reason: Reason, outcome: Outcome) -> Option<Rejection> {
+    fn turn_away(&mut self, ticket: Ticket, reason: Reason, outcome: Outcome, was_blocked: bool) -> Option<Rejection> {
         if self.tickets.find_waiter(ticket).is_some_and(|waiter| waiter.is_retry) {
             let id = self.rests.run_of(ticket);
             if !self.runs.get(id).phase.is_over() {
@@ -154,12 +156,14 @@ impl Scheduler {
         let first = batch.map_or(Some(ticket), |batch| batch.feeds.oldest());
         let is_batch = batch.is_some();
         let waiter = first.map(|first| *self.tickets.waiter(first));
+        let blocked_by = was_blocked.then(|| self.blame(first, reason, outcome));
         if let Some(first) = first {
             self.dequeue(first);
         }
         let retry_after_ms = self.retry_after(first.zip(waiter), reason);
         let submitted_at = waiter.map_or(self.now, |waiter| waiter.since);
-        let rejection = Rejection { reason, outcome, retry_after_ms, submitted_at };
+        let rejection =
+            Rejection { reason, outcome, retry_after_ms, submitted_at, waited: self.now - submitted_at, blocked_by };
         self.decide(Decision::Reject { ticket, rejection });
         if let Some(Waiter { kind, .. }) = waiter.filter(|_| !is_batch) {
             self.ledger.count(kind, outcome.into(), self.now);
@@ -261,15 +265,22 @@ impl Scheduler {
 
     #[inline]
     pub(super) fn entry(&mut self, ticket: Ticket) -> Entry {
-        let Waiter { rank, load, feed, is_retry, is_nested, .. } = *self.tickets.waiter(ticket);
+        let Waiter { rank, load, kind, feed, is_retry, is_nested, .. } = *self.tickets.waiter(ticket);
         let load = Load { key: self.queue_key(load.key), ..load };
         let Some(feed) = feed else {
             let watches_key = is_retry && self.batch_of(ticket).is_some();
-            return Entry { rank, load, batch: None, pinned: is_retry || is_nested, watches_key };
+            return Entry { rank, load, kind, batch: None, pinned: is_retry || is_nested, watches_key };
         };
         let batch = self.tickets.batch(feed.batch);
         // Until it starts, a batch answers for its place with its first waiter.
         let pinned = is_nested || batch.has_started || batch.feeds.oldest() != Some(ticket);
-        Entry { rank, load, batch: Some(feed.batch), pinned, watches_key: feed.looks_past || !batch.parked.is_empty() }
+        Entry {
+            rank,
+            load,
+            kind,
+            batch: Some(feed.batch),
+            pinned,
+            watches_key: feed.looks_past || !batch.parked.is_empty(),
+        }
     }
 }

@@ -106,7 +106,7 @@ impl Scheduler {
     /// Refuses a batch whose first item would be refused, whatever that item is.
     pub(super) fn probe(&mut self, ticket: Ticket) {
         let batch = self.live_batch(ticket).filter(|batch| !batch.is_nested);
-        let Some(Terms { priority, max_wait, .. }) = batch.map(|batch| batch.terms) else { return };
+        let Some(&Batch { terms: Terms { priority, max_wait, .. }, kind, .. }) = batch else { return };
         if self.has_slot_for(1, NO_COST) {
             return;
         }
@@ -117,8 +117,10 @@ impl Scheduler {
             return;
         }
         let load = Load { weight: 1, key: NO_KEY };
-        self.queue
-            .push(ticket, Entry { rank: Rank::of(priority), load, batch: None, pinned: false, watches_key: false });
+        self.queue.push(
+            ticket,
+            Entry { rank: Rank::of(priority), load, kind, batch: None, pinned: false, watches_key: false },
+        );
         let overflow = self.settings.overflow;
         let loses = overflow == Overflow::Reject || self.queue.victim(overflow, ticket) == ticket;
         self.queue.remove(ticket);
@@ -240,9 +242,11 @@ impl Scheduler {
     pub(super) fn refuse_item(&mut self, ticket: Ticket, reason: Reason) {
         let waiter = *self.tickets.waiter(ticket);
         let (outcome, retry_after_ms) = (reason.outcome(false), self.retry_after(Some((ticket, waiter)), reason));
+        let blocked_by = Some(self.blame(Some(ticket), reason, outcome));
         self.hold_for_refill(ticket);
         self.close_feed(ticket);
-        let rejection = Rejection { reason, outcome, retry_after_ms, submitted_at: waiter.since };
+        let (submitted_at, waited) = (waiter.since, self.now - waiter.since);
+        let rejection = Rejection { reason, outcome, retry_after_ms, submitted_at, waited, blocked_by };
         self.decide(Decision::RefuseFeed { ticket, rejection });
         self.unpark(waiter.owner(ticket));
     }
@@ -280,7 +284,7 @@ impl Scheduler {
     }
 
     /// `None` for one that has ended, which its caller may not know yet.
-    fn live_batch(&self, ticket: Ticket) -> Option<&Batch> {
+    pub(super) fn live_batch(&self, ticket: Ticket) -> Option<&Batch> {
         self.tickets.find_batch(ticket).filter(|batch| !batch.has_ended)
     }
 

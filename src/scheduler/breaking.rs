@@ -24,6 +24,8 @@ pub struct Breaking {
     trials: Vec<Option<Trial>>,
     /// Waiters of batches that have joined the queue behind an open breaker.
     doomed: Vec<Ticket>,
+    /// The keys whose breakers are not closed.
+    pub open_keys: u64,
 }
 
 impl Breaking {
@@ -55,7 +57,7 @@ impl From<Outcome> for Health {
 impl Scheduler {
     pub(super) fn add_breaker(&mut self, settings: BreakerSettings) {
         self.limits.breaker = (!settings.is_per_key).then(|| Box::new(Breaker::new(settings)));
-        self.breaking = Some(Box::new(Breaking { settings, trials: Vec::new(), doomed: Vec::new() }));
+        self.breaking = Some(Box::new(Breaking { settings, trials: Vec::new(), doomed: Vec::new(), open_keys: 0 }));
     }
 
     #[inline]
@@ -176,6 +178,7 @@ impl Scheduler {
         let now = self.now;
         let breaker = self.queue.update_key(key, |key| key.limits.breaker.take_if(|it| it.remembers_until() <= now));
         if breaker.is_some_and(|breaker| breaker.circuit() != Circuit::Closed) {
+            self.breaking().open_keys -= 1;
             self.decide(Decision::Breaker { key, circuit: Circuit::Closed });
         }
     }
@@ -194,6 +197,8 @@ impl Scheduler {
             _ => self.queue.update_key(scope, |key| apply(&mut key.limits.breaker)),
         };
         if circuit != was {
+            let is_open = |circuit: Circuit| u64::from(scope != NO_KEY && circuit != Circuit::Closed);
+            self.breaking().open_keys = self.breaking().open_keys + is_open(circuit) - is_open(was);
             self.decide(Decision::Breaker { key: scope, circuit });
         }
         if circuit != was && circuit == Circuit::Open {

@@ -87,6 +87,24 @@ impl Claims {
         put(&mut self.claimants, ticket, Claimant::default());
     }
 
+    /// The holder of each claim.
+    pub fn holders(&self) -> impl Iterator<Item = Ticket> {
+        self.in_order.values().flat_map(|ticket| std::iter::repeat_n(*ticket, self.held_by(*ticket) as usize))
+    }
+
+    /// It keeps its claims.
+    pub fn set_rank(&mut self, ticket: Ticket, rank: Rank, weight: u64) {
+        self.unclaimed.set_rank(ticket, rank, weight);
+        let Some(claimant) = self.claimants.get_mut(ticket as usize).filter(|it| it.claims > 0) else { return };
+        self.serial += 1;
+        let before = std::mem::replace(&mut claimant.standing, (Reverse(rank), self.serial));
+        self.in_order.remove(&before);
+        self.in_order.insert(claimant.standing, ticket);
+        if self.by_key.remove(&(claimant.key, before)) {
+            self.by_key.insert((claimant.key, claimant.standing));
+        }
+    }
+
     fn claimant(&self, ticket: Ticket) -> Claimant {
         self.claimants.get(ticket as usize).copied().unwrap_or_default()
     }

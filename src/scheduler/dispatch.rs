@@ -155,7 +155,8 @@ impl Scheduler {
             self.child_started(run, ticket, &waiter);
         }
         let (running, concurrency) = (self.running() as u32, self.concurrency());
-        self.decide(Decision::Start { ticket, run, submitted_at, running, concurrency });
+        let waited_for = (self.now > submitted_at).then(|| self.last_blocker(&waiter));
+        self.decide(Decision::Start { ticket, run, submitted_at, running, concurrency, waited_for });
         if feed.is_some() {
             self.item_started(ticket)
         } else {

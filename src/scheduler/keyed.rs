@@ -34,7 +34,8 @@ impl Scheduler {
             self.limits.cooldown.extend(until);
             self.limits.advance(self.now);
         } else {
-            self.queue.update_key(key, |key| key.limits.cooldown.extend(until));
+            let until = self.queue.update_key(key, |key| key.limits.cooldown.extend(until));
+            self.key_cooldowns.set(key, until);
         }
         self.give_up_hopeless_retries(key);
     }

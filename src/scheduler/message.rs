@@ -7,7 +7,7 @@
 use super::adaptive::{Bounds, Cause};
 use super::backoff::Backoff;
 use super::breaker::{BreakerSettings, Circuit};
-use super::limits::{Cost, MOST_QUOTAS, Rate, Rates};
+use super::limits::{Blocker, Cost, MOST_QUOTAS, Rate, Rates};
 use super::queue::{Order, Overflow};
 use super::shedding::Backlog;
 use crate::stats::{KindId, Outcome};
@@ -85,6 +85,8 @@ records! {
         /// When there should be room.
         pub retry_after_ms: Millis,
         pub submitted_at: Millis,
+        pub waited: Millis,
+        pub blocked_by: Option<Blocker>,
     }
 
     /// What the caller may do without asking, for plain tasks: those of weight 1 that no key limits. It lasts until the
@@ -178,6 +180,8 @@ messages! {
         Submit { ticket: Ticket, terms: Terms, kind: KindId, key: KeyId },
         /// Withdraws a task that is still waiting.
         Cancel { ticket: Ticket },
+        /// Moves a task or a batch that is still waiting to the back of this priority.
+        SetPriority { ticket: Ticket, priority: f64 },
         /// With `probe`, a full pool refuses now, before the source has given up an item.
         OpenBatch { ticket: Ticket, terms: Terms, kind: KindId, limit: u64, probe: bool, has_started: bool },
         /// A waiter for `count` items of a batch. With `looks_past`, the caller wants a `ReadOn` if the key holds it.
@@ -246,7 +250,7 @@ messages! {
 messages! {
     pub enum Decision {
         /// Call the task, or the feed's next item. After a waiter's last start its ticket is free. `running` includes it.
-        Start { ticket: Ticket, run: RunId, submitted_at: Millis, running: u32, concurrency: u64 },
+        Start { ticket: Ticket, run: RunId, submitted_at: Millis, running: u32, concurrency: u64, waited_for: Option<Blocker> },
         /// Part of the credit: this waiter gets the next slot that a plain task frees, after those named before it.
         Successor { ticket: Ticket, submitted_at: Millis },
         /// For a task, the ticket is free. For a batch, no further item starts.

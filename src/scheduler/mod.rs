@@ -11,18 +11,21 @@ mod admission;
 mod attempts;
 pub mod backoff;
 mod batch;
+pub mod blocking;
 pub mod breaker;
 mod breaking;
 mod budget;
 mod claims;
 mod credit;
 mod dispatch;
+pub mod inspection;
 mod keyed;
 pub mod limits;
 pub mod message;
 mod nesting;
 mod pace;
 mod parking;
+mod priorities;
 mod queries;
 pub mod queue;
 mod resting;
@@ -43,6 +46,7 @@ use std::collections::VecDeque;
 use accounting::Ledger;
 use adaptive::Verdict;
 use batch::Holds;
+use blocking::Waits;
 use breaker::Health;
 use breaking::Breaking;
 use claims::Claims;
@@ -58,6 +62,7 @@ use scarcity::Scarcity;
 use sharing::SharedKeys;
 use shedding::{Backlog, Shedder};
 use tickets::Tickets;
+use timers::Timers;
 
 use crate::stats::Counter;
 
@@ -78,6 +83,8 @@ pub struct Scheduler {
     /// Whether any key has had a limit that counts calls.
     keys_count_calls: bool,
     idle_keys: IdleKeys,
+    /// When each key's cooldown ends. Only for counting them.
+    key_cooldowns: Timers,
     /// Only used where keys share fairly.
     scarcity: Scarcity,
     /// Of the next submission.
@@ -88,6 +95,7 @@ pub struct Scheduler {
     rests: Rests,
     holds: Holds,
     ledger: Ledger,
+    waits: Waits,
     /// Only with a shared limit.
     claims: Option<Box<Claims>>,
     shared_keys: Option<Box<SharedKeys>>,
@@ -110,6 +118,8 @@ pub struct Receipt {
     pub refusal: Option<Rejection>,
     /// How many waiters the latest `Clear` took.
     pub cleared: u64,
+    /// Whether the latest `SetPriority` found a waiter.
+    pub has_moved: bool,
 }
 
 impl Scheduler {
@@ -124,6 +134,7 @@ impl Scheduler {
             limits: Limits { slots: Slots::new(settings.concurrency), ..Limits::default() },
             keys_count_calls: settings.per_key.is_some_and(|key| key.counts_calls()),
             idle_keys: IdleKeys::default(),
+            key_cooldowns: Timers::default(),
             scarcity: Scarcity::default(),
             price: None,
             backlog: None,
@@ -132,6 +143,7 @@ impl Scheduler {
             rests: Rests::default(),
             holds: Holds::default(),
             ledger: Ledger::new(&settings, now),
+            waits: Waits::new(now),
             claims: None,
             shared_keys: None,
             sampler: None,
@@ -153,6 +165,7 @@ impl Scheduler {
             Command::Busy { backlog } => return self.backlog = Some(backlog),
             Command::Submit { ticket, terms, kind, key } => self.submit(ticket, terms, kind, key),
             Command::Cancel { ticket } => self.reject(ticket, Reason::Cancelled),
+            Command::SetPriority { ticket, priority } => self.set_priority(ticket, priority),
             Command::OpenBatch { ticket, terms, kind, limit, probe, has_started } => {
                 self.open_batch(ticket, terms, kind, limit, has_started);
                 if probe {
@@ -239,6 +252,7 @@ impl Scheduler {
     #[inline]
     fn advance(&mut self, now: Millis) {
         self.now = self.now.max(now);
+        self.count_waits();
         self.limits.advance(self.now);
         self.queue.advance(self.now);
         if let Some(families) = &mut self.families {
@@ -265,7 +279,7 @@ impl Scheduler {
         let is_large = self.queue.largest_table() > KEPT_ENTRIES;
         let is_settled = self.shared_keys.as_ref().is_none_or(|keys| keys.is_settled());
         if is_large && is_settled && self.idle_keys.timers.next() == NEVER && !self.queue.remembers_any_key() {
-            self.idle_keys = IdleKeys::default();
+            (self.idle_keys, self.key_cooldowns) = Default::default();
             self.queue = self.settings.new_queue(self.now);
             if let Some(claims) = &mut self.claims {
                 claims.shrink(self.settings.new_queue_for_claims(self.now));

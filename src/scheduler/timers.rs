@@ -50,6 +50,10 @@ impl Timers {
         Some(id)
     }
 
+    pub fn count(&self) -> usize {
+        self.due.len()
+    }
+
     fn insert(&mut self, id: u32, at: Millis) {
         if self.keys.len() <= id as usize {
             self.keys.resize(id as usize + 1, UNSET);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::scheduler::limits::{Cost, Limit, MOST_QUOTAS, Rate, Window, fits};
+use crate::scheduler::limits::{Cost, Limit, MOST_QUOTAS, QuotaUse, Rate, Window, fits};
 use crate::scheduler::message::{Millis, NEVER};
 use crate::scheduler::sharing::{Holding, Role};
 
@@ -69,6 +69,15 @@ impl Counter {
                 window.refund_from(earliest, -amount);
             }
         }
+    }
+
+    pub fn quota_uses(&mut self, now: Millis) -> Vec<QuotaUse> {
+        let quotas = self.windows.get_mut(1..).unwrap_or_default();
+        for (window, reserved) in quotas.iter_mut().zip(self.holding.cost) {
+            window.advance(now);
+            window.set_reserved(self.holding.starts, reserved);
+        }
+        QuotaUse::of_each(quotas)
     }
 
     /// Until when its past matters.

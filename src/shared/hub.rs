@@ -22,6 +22,9 @@ pub trait Backend: Send {
     fn settle(&mut self, accounts: &Accounts, now: Instant) -> u64;
     /// Answers with a `Notice::Reply`, now or later.
     fn request(&mut self, accounts: &mut Accounts, member: MemberId, id: u32, request: Request, now: Instant);
+    fn is_reachable(&self) -> bool {
+        true
+    }
     /// Whether it needs the pools' exchanges in order to notice that time has passed.
     fn lacks_timer(&self) -> bool {
         false

@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::accounts::{AccountId, GRANT_KEPT};
 use super::counter::to_millis;
 use super::ledger::Ledger;
-use super::{Shared, lock};
+use super::{Shared, Snapshot, lock};
 use crate::scheduler::Scheduler;
 use crate::scheduler::sharing::{Outline, Want};
 
@@ -33,6 +33,18 @@ impl Link {
 
     pub fn is_closed(&self) -> bool {
         lock(&self.hub).accounts.is_closed(self.account)
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        let mut hub = lock(&self.hub);
+        let (is_reachable, ledger, now) = (hub.backend.is_reachable(), hub.backend.ledger(), Instant::now());
+        let uses = ledger.whole.quota_uses(ledger.since_epoch(now));
+        Snapshot {
+            concurrency: ledger.limits().whole.concurrency,
+            is_reachable,
+            cooldown_left: ledger.cooldown_left(None, now),
+            quotas: uses.into_iter().map(|quota| (ledger.names()[quota.number].clone(), quota)).collect(),
+        }
     }
 
     pub fn name_quotas(&mut self, names: Vec<String>) {

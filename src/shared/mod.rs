@@ -29,6 +29,7 @@ pub use link::Link;
 use mailboxes::MemberId;
 pub use mailboxes::{PoolId, Waker};
 
+use crate::scheduler::limits::QuotaUse;
 use crate::scheduler::message::Millis;
 use crate::scheduler::sharing::SharedKey;
 
@@ -53,6 +54,15 @@ pub struct Totals {
     pub queued: u64,
     pub oldest_wait: f64,
     pub members: u64,
+}
+
+/// What this process knows of a limit without asking.
+pub struct Snapshot {
+    pub concurrency: u64,
+    pub is_reachable: bool,
+    pub cooldown_left: Millis,
+    /// By name: what this process has used.
+    pub quotas: Vec<(String, QuotaUse)>,
 }
 
 /// What a member is told.

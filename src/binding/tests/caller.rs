@@ -76,7 +76,8 @@ impl Caller {
         Some(match random.u8(..92) {
             0..4 => Command::Clock { now: self.advance(random) },
             4..14 => Command::Submit { ticket: self.new_ticket(Holder::Task), terms, kind, key: self.key(random) },
-            14 => Command::Cancel { ticket: *random.choice(self.tickets.keys())? },
+            14 if flag => Command::Cancel { ticket: *random.choice(self.tickets.keys())? },
+            14 => Command::SetPriority { ticket: *random.choice(self.tickets.keys())?, priority: terms.priority },
             15..17 => {
                 let (ticket, has_started) = (self.new_ticket(Holder::Batch), random.u8(..4) == 0);
                 Command::OpenBatch { ticket, terms, kind, limit: a, probe: flag, has_started }

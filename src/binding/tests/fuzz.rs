@@ -12,7 +12,7 @@ use fastrand::Rng;
 use super::caller::{Caller, pick};
 use super::{Rig, allocations, encode, join};
 use crate::binding::buffer::{COMMANDS, CREDIT, DECISIONS, Mode};
-use crate::binding::{Fault, reports};
+use crate::binding::{Fault, inspection, reports};
 use crate::shared::{Limits, Member, Notice, Request, process};
 
 const POOLS: usize = 3;
@@ -100,7 +100,8 @@ fn play(seed: u64, tally: &mut Tally) {
         if random.u8(..40) == 0
             && let Ok(scheduler) = rig.engine.scheduler(pick(random, &[0, 1, 2, 3, u32::MAX]))
         {
-            drop((reports::stats(scheduler), reports::metrics(scheduler)));
+            drop((reports::stats(scheduler), reports::metrics(scheduler), inspection::limits(scheduler, None)));
+            drop(inspection::tasks(scheduler, 20, &[0, 1, 2, 3, 4, u32::MAX]));
         }
         if random.u16(..500) == 0 {
             member.request(0, Request::Leave);

@@ -13,8 +13,9 @@ impl Cooldown {
         self.until.is_some_and(|until| until >= time)
     }
 
-    pub fn extend(&mut self, until: Millis) {
-        self.until = Some(self.until.map_or(until, |current| current.max(until)));
+    /// Returns when it now ends.
+    pub fn extend(&mut self, until: Millis) -> Millis {
+        *self.until.insert(self.until.map_or(until, |current| current.max(until)))
     }
 }
 

@@ -17,13 +17,14 @@ use held_key::HeldKey;
 pub use pause::Pause;
 use permits::Permits;
 use quotas::Quotas;
-pub use quotas::{Cost, MOST_QUOTAS, NO_COST, Rates, UNIT_COST};
+pub use quotas::{Cost, MOST_QUOTAS, NO_COST, QuotaUse, Rates, UNIT_COST};
 pub use slots::{Slots, fits};
 pub use window::{MOST_COST, Rate, Window};
 
 use super::breaker::Breaker;
 use super::message::{Millis, NEVER, UNLIMITED};
 use super::sharing::Role;
+use crate::wire::codes;
 
 /// What an attempt needs in order to start.
 #[derive(Clone, Copy)]
@@ -116,15 +117,28 @@ pub struct Block {
     pub until: Millis,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Blocker {
-    Paused,
-    Concurrency,
-    Cooldown,
-    Breaker,
-    Rate,
-    Quota,
-    Shared,
+codes! {
+    pub enum Blocker {
+        Paused,
+        Concurrency,
+        Cooldown,
+        Breaker,
+        Rate,
+        Quota,
+        Shared,
+        /// No limit names this one or the next. They are for the caller, to whom a key's limits are one.
+        Key,
+        EventLoop,
+    }
+}
+
+impl Blocker {
+    pub const COUNT: usize = Self::EventLoop as usize + 1;
+
+    /// What the caller is told when it is one of a key's limits.
+    pub fn of_key(self) -> Self {
+        if matches!(self, Self::Cooldown | Self::Breaker) { self } else { Self::Key }
+    }
 }
 
 /// Declares a set of limits, in the order in which they are asked. The set is a `Limit` itself.

@@ -13,6 +13,22 @@ pub type Rates = [Option<Rate>; MOST_QUOTAS];
 pub const UNIT_COST: &Cost = &[1.0; MOST_QUOTAS];
 pub const NO_COST: &Cost = &[0.0; MOST_QUOTAS];
 
+/// What is in use of one quota's current window.
+pub struct QuotaUse {
+    pub number: usize,
+    pub limit: u64,
+    pub used: f64,
+}
+
+impl QuotaUse {
+    /// Of those that have a rate.
+    pub fn of_each(windows: &[Window]) -> Vec<Self> {
+        let of_one =
+            |(number, window): (usize, &Window)| Some(Self { number, limit: window.rate?.limit, used: window.used() });
+        windows.iter().enumerate().filter_map(of_one).collect()
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Quotas {
     /// Up to the last that has ever had a rate.
@@ -30,6 +46,10 @@ impl Quotas {
         let count = rates.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
         self.windows.resize_with(self.windows.len().max(count), || Window::with_reservations(self.reservations));
         self.windows.iter_mut().zip(rates).for_each(|(window, rate)| window.set_rate(*rate, now));
+    }
+
+    pub fn uses(&self) -> Vec<QuotaUse> {
+        QuotaUse::of_each(&self.windows)
     }
 
     pub fn rate(&self, quota: usize) -> Option<Rate> {

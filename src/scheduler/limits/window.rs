@@ -78,6 +78,10 @@ impl Window {
         Some(self.entries.iter().find(frees_enough).or(last).map_or(NEVER, |entry| entry.to + rate.interval))
     }
 
+    pub fn used(&self) -> f64 {
+        self.logged + self.reserved
+    }
+
     /// When it will have forgotten everything.
     pub fn empties_at(&self) -> Option<Millis> {
         Some(self.entries.back()?.to + self.rate?.interval)

@@ -5,7 +5,7 @@ use super::fair::Account;
 use super::group::Group;
 use super::list::List;
 use super::order::Direction;
-use crate::scheduler::limits::KeyLimits;
+use crate::scheduler::limits::{Blocker, KeyLimits};
 use crate::scheduler::message::{KeySettings, Millis, Ticket};
 
 #[derive(Default)]
@@ -19,6 +19,10 @@ pub struct Key {
     /// Retries that wait for its limits. They go before its waiters.
     pub due_retries: List,
     pub account: Account,
+    /// What holds its waiters back, and how many they were when that was last looked at.
+    pub hold: Option<(Blocker, u64)>,
+    /// What held them last, and when that was last so.
+    pub last_hold: Option<(Blocker, Millis)>,
     /// Its own, so that an overloaded key turns round and the others do not.
     pub direction: Direction,
     pub(super) offer: Option<Place>,

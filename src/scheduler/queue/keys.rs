@@ -36,6 +36,8 @@ pub struct Keys {
     pub held: Vec<Ticket>,
     /// When time will let a key's next waiter through.
     pub openings: Timers,
+    /// The sums of the keys' `hold`, by `Blocker`, once there has been one.
+    pub held_counts: Option<Box<[u64; Blocker::COUNT]>>,
 }
 
 impl Keys {
@@ -127,6 +129,16 @@ impl Keys {
         self.openings.set(id, block.map_or(NEVER, |block| block.until));
 
         let next = next.filter(|_| block.is_none());
+        if let Some((by, count)) = key.hold.take() {
+            self.held_counts.get_or_insert_default()[by as usize] -= count;
+            key.last_hold = Some((by, now));
+        }
+        if next.is_none() && key.queued > 0 {
+            // Without a block, it is a retry that goes first and is held back itself.
+            let by = block.or_else(|| key.limits.block(Need::of(0))).map_or(Blocker::Key, |block| block.by.of_key());
+            self.held_counts.get_or_insert_default()[by as usize] += key.queued;
+            key.hold = Some((by, key.queued));
+        }
         let offer = next.map(|ticket| places[ticket as usize]);
         while let Some(watcher) = key.watchers.oldest().filter(|_| offer.is_none()) {
             self.watcher_links.remove(&mut key.watchers, watcher);

@@ -20,14 +20,16 @@ use list::{Links, List};
 use order::Direction;
 pub use order::Order;
 
-use super::limits::{Limit, Need};
+use super::limits::{Blocker, Limit, Need};
 use super::message::{KeyId, KeySettings, Load, Millis, NO_KEY, Ticket};
+use crate::stats::KindId;
 
 /// How a waiter joins.
 #[derive(Clone, Copy)]
 pub struct Entry {
     pub rank: Rank,
     pub load: Load,
+    pub kind: KindId,
     /// The waiters of one batch count as one.
     pub batch: Option<Ticket>,
     /// It cannot be evicted.
@@ -42,6 +44,7 @@ pub struct Place {
     /// From 1. It is 0 for a ticket that is not in the queue.
     arrival: u64,
     key: KeyId,
+    kind: KindId,
     pinned: bool,
     watches_key: bool,
     is_of_batch: bool,
@@ -65,6 +68,8 @@ pub struct Queue {
     arrival_links: Links,
     arrivals: u64,
     len: u64,
+    len_by_kind: Vec<u32>,
+    tickets: u64,
     /// By ticket: the batch of a waiter, and how many waiters a batch has.
     batch_of: Vec<Ticket>,
     waiters_of: Vec<u32>,
@@ -151,6 +156,20 @@ impl Queue {
         self.len
     }
 
+    pub fn len_by_kind(&self) -> &[u32] {
+        &self.len_by_kind
+    }
+
+    /// By `Blocker`: the waiters that their keys hold back. Each of a batch's counts.
+    pub fn held_by_keys(&self) -> Option<&[u64; Blocker::COUNT]> {
+        self.keys.held_counts.as_deref()
+    }
+
+    /// The same waiters, and the rest.
+    pub fn tickets(&self) -> u64 {
+        self.tickets
+    }
+
     /// Of a key that has had a waiter.
     pub fn len_of(&self, key: KeyId) -> u64 {
         self.keys.get(key).queued
@@ -168,25 +187,24 @@ impl Queue {
 
     /// Joins the back of its priority.
     #[inline]
-    pub fn push(&mut self, ticket: Ticket, Entry { rank, load, batch, pinned, watches_key }: Entry) {
-        self.arrivals += 1;
-        let watches_key = watches_key && self.tracks(load.key);
-        let place =
-            Place { rank, arrival: self.arrivals, key: load.key, pinned, watches_key, is_of_batch: batch.is_some() };
-        put(&mut self.places, ticket, place);
-        if !self.tracks(place.key) {
-            self.keyless.push(&mut self.links, place, ticket);
-        } else {
-            self.keys.push(&mut self.links, place, ticket, load.weight);
-            self.renew_offer(place.key);
-        }
+    pub fn push(&mut self, ticket: Ticket, Entry { rank, load, kind, batch, pinned, watches_key }: Entry) {
+        let (key, watches_key) = (load.key, watches_key && self.tracks(load.key));
+        let place = Place { rank, arrival: 0, key, kind, pinned, watches_key, is_of_batch: batch.is_some() };
+        self.join_group(ticket, place, load.weight);
         self.arrival_links.push(&mut self.by_arrival, ticket);
-        self.len += 1;
+        self.tickets += 1;
         if let Some(batch) = batch {
             let others = self.waiters_of.get(batch as usize).copied().unwrap_or(0);
             put(&mut self.batch_of, ticket, batch);
             put(&mut self.waiters_of, batch, others + 1);
-            self.len -= u64::from(others > 0);
+            if others > 0 {
+                return;
+            }
+        }
+        self.len += 1;
+        match self.len_by_kind.get_mut(usize::from(kind)) {
+            Some(len) => *len += 1,
+            None => grow(&mut self.len_by_kind, kind.into(), 1),
         }
     }
 
@@ -196,21 +214,55 @@ impl Queue {
         if !self.contains(ticket) {
             return;
         }
+        let place = self.leave_group(ticket);
+        if self.tracks(place.key) {
+            self.renew_offer(place.key);
+        }
+        self.arrival_links.remove(&mut self.by_arrival, ticket);
+        self.tickets -= 1;
+        if place.is_of_batch {
+            let waiters = &mut self.waiters_of[self.batch_of[ticket as usize] as usize];
+            *waiters -= 1;
+            if *waiters > 0 {
+                return;
+            }
+        }
+        self.len -= 1;
+        self.len_by_kind[usize::from(place.kind)] -= 1;
+    }
+
+    /// To the back of that priority, if it is in the queue. It stays as old as it was.
+    pub fn set_rank(&mut self, ticket: Ticket, rank: Rank, weight: u64) {
+        if self.contains(ticket) {
+            let place = self.leave_group(ticket);
+            self.join_group(ticket, Place { rank, ..place }, weight);
+        }
+    }
+
+    #[inline(always)]
+    fn join_group(&mut self, ticket: Ticket, place: Place, weight: u64) {
+        self.arrivals += 1;
+        let place = Place { arrival: self.arrivals, ..place };
+        put(&mut self.places, ticket, place);
+        if !self.tracks(place.key) {
+            self.keyless.push(&mut self.links, place, ticket);
+        } else {
+            self.keys.push(&mut self.links, place, ticket, weight);
+            self.renew_offer(place.key);
+        }
+    }
+
+    /// Its key's offer is then out of date.
+    #[inline(always)]
+    fn leave_group(&mut self, ticket: Ticket) -> Place {
         let place = std::mem::take(&mut self.places[ticket as usize]);
         if !self.tracks(place.key) {
             self.keyless.remove(&mut self.links, place, ticket);
         } else {
             self.keys.remove(&mut self.links, place, ticket);
-            self.renew_offer(place.key);
         }
-        self.arrival_links.remove(&mut self.by_arrival, ticket);
-        if place.is_of_batch {
-            let waiters = &mut self.waiters_of[self.batch_of[ticket as usize] as usize];
-            *waiters -= 1;
-            self.len += u64::from(*waiters > 0);
-        }
-        self.len -= 1;
         self.gathering.take_if(|gathering| *gathering == ticket);
+        place
     }
 
     /// A waiter with this load has started.
@@ -265,8 +317,12 @@ impl Queue {
         self.by_arrival.oldest()
     }
 
+    pub fn oldest_first(&self) -> impl Iterator<Item = Ticket> {
+        self.arrival_links.iter(self.by_arrival)
+    }
+
     pub fn all(&self) -> Vec<Ticket> {
-        self.arrival_links.iter(self.by_arrival).collect()
+        self.oldest_first().collect()
     }
 
     /// Of a key that has had a waiter.

@@ -143,6 +143,10 @@ impl Backend for Remote {
         &mut self.ledger
     }
 
+    fn is_reachable(&self) -> bool {
+        !matches!(self.reach, Reach::Down(_))
+    }
+
     fn decides_locally(&self) -> bool {
         matches!(self.reach, Reach::Down(_)) && self.fallback > 0
     }

@@ -1,0 +1,69 @@
+// Gives the pool's errors stacks that name the functions that await the task, at no cost to tasks that succeed.
+// V8 follows a promise that is resolved with another. So the caller's promise is resolved with that of `#capture`,
+// which then finds the caller's own `await`s above it.
+import type { AsyncResource } from 'node:async_hooks';
+import type { PoolError } from '../errors.js';
+
+/** A stack costs as much as ten refusals, and a flood is when the service can least afford that. */
+const MOST_IN_A_SECOND = 100;
+
+const nextMicrotask = Promise.resolve();
+
+export class Stacks {
+  /** The async id of the job that each is for. A task may pass on another's error, which keeps its own stack. */
+  readonly #owners = new WeakMap<object, number>();
+  #left = 0;
+  #renewsAt = -Infinity;
+  #underWay = 0;
+  readonly #afterwards: (() => void)[] = [];
+
+  /** Of a new error. It gets a stack when it reaches the job's caller, unless there have been too many. */
+  reserve(error: PoolError, job: AsyncResource, time: number): void {
+    if (time >= this.#renewsAt) [this.#left, this.#renewsAt] = [MOST_IN_A_SECOND, time + 1000];
+    if (this.#left === 0) return;
+    this.#left--;
+    this.#owners.set(error, job.asyncId());
+  }
+
+  /** True once for an error that was reserved for this job. */
+  claim(error: unknown, job: AsyncResource): error is PoolError {
+    const owner = this.#owners.get(error as object);
+    return owner !== undefined && owner === job.asyncId() && this.#owners.delete(error as object);
+  }
+
+  /** The caller's promise must be resolved with this at once, and nothing else may follow it. */
+  rejection(error: PoolError): Promise<never> {
+    return this.#capture([error], () => {
+      throw error;
+    });
+  }
+
+  /** The same, for a result that holds errors. */
+  result<T>(errors: PoolError[], value: T): Promise<T> {
+    return this.#capture(errors, () => value);
+  }
+
+  /** Calls back once the callers of all of those have heard. */
+  afterCaptures(callback: () => void): void {
+    if (this.#underWay === 0) callback();
+    else this.#afterwards.push(callback);
+  }
+
+  async #capture<T>(errors: PoolError[], finish: () => T): Promise<T> {
+    this.#underWay++;
+    // By the second, the caller's promise follows this one.
+    await nextMicrotask;
+    await nextMicrotask;
+    // A listener may have frozen it.
+    for (const error of errors) if (!Object.isFrozen(error)) Error.captureStackTrace(error, this.#capture);
+    if (--this.#underWay === 0 && this.#afterwards.length > 0) void this.#callBack();
+    return finish();
+  }
+
+  async #callBack(): Promise<void> {
+    const callbacks = this.#afterwards.splice(0);
+    await nextMicrotask;
+    await nextMicrotask;
+    for (const callback of callbacks) callback();
+  }
+}
