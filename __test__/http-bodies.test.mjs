@@ -50,6 +50,7 @@ const readers = {
 async function serveBlocked(t, makeServer) {
   const pool = makePool();
   const blocker = hold(pool);
+  await until(() => blocker.calls === 1);
   const bodies = [];
   const requests = [];
   const server = await makeServer(pool, (body) => String(bodies.push(body)));

@@ -50,6 +50,7 @@ test("options gets Fastify's own request", async () => {
 test('under inject, a request is refused or waits, keeps its body, and releases its slot', async () => {
   const pool = makePool({ maxQueue: 1 });
   const blocker = hold(pool);
+  await until(() => blocker.calls === 1);
   const app = Fastify().addHook('onRequest', limitFastify(pool));
   app.post('/', async ({ body }) => `${pool.running} ${body.text.length}`);
   const post = async () => app.inject({ method: 'POST', url: '/', payload: { text: 'x'.repeat(200_000) } });
