@@ -145,6 +145,19 @@ for (const [limiter, name, makeServer] of setUps) {
       assert.equal(calls[0].signal.reason.name, 'AbortError');
     });
 
+    test('a request is known to the pool by its id', async (t) => {
+      const pool = makePool();
+      hold(pool);
+      const { send } = await serveHeld(
+        t,
+        makeServer,
+        limiter(pool, ({ url }) => ({ id: url })),
+      );
+      send('/orders');
+      await until(() => pool.queued === 1);
+      assert.equal(pool.inspect().waiting[0].id, '/orders');
+    });
+
     test('options that throw or are wrong go to next, and nothing gets through', async (t) => {
       const pool = makePool();
       const raise = (value) => () => {
@@ -155,6 +168,7 @@ for (const [limiter, name, makeServer] of setUps) {
         [raise(undefined), /`options` threw undefined/],
         [raise('route'), /`options` threw .*route/],
         [() => ({ priority: NaN }), /Expected `priority` to be a finite number, got NaN/],
+        [() => ({ id: 7 }), /Expected `id` to be a string, got 7/],
         [() => ({ timeout: 5 }), /unknown option `timeout`/],
         [async () => ({ priority: 1 }), /not a Promise/],
         [() => Promise.reject(new Error('no tenant')), /not a Promise/],

@@ -6,7 +6,7 @@ import { checkOptions, wrongType } from '../options/check.js';
 /** The task options that apply to a request. */
 export type RequestOptions = Omit<TaskOptions, 'retry' | 'timeout' | 'signal'>;
 
-const REQUEST_OPTIONS = new Set(['priority', 'maxWait', 'deadline', 'weight', 'key', 'kind']);
+const REQUEST_OPTIONS = new Set(['priority', 'maxWait', 'deadline', 'weight', 'key', 'kind', 'id']);
 
 export function checkChosen(chosen: RequestOptions): RequestOptions {
   // It is refused below, and nobody will await it.
