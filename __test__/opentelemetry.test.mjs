@@ -83,7 +83,7 @@ test('histograms are in seconds, with buckets to match, and leave out tasks that
 });
 
 test('the manual names every instrument', async (t) => {
-  const manual = readFileSync(new URL('../docs/operating.md', import.meta.url), 'utf8');
+  const manual = readFileSync(new URL('../docs/metrics.md', import.meta.url), 'utf8');
   const { all } = await collectBusy(t);
   assert.equal(all.length, 11);
   for (const { descriptor } of all) assert.ok(manual.includes(`\`${descriptor.name}\``), descriptor.name);

@@ -158,7 +158,7 @@ test('the alert rules and the manual name only metrics that exist, and the manua
   const registry = await busyRegistry(t);
   const namesIn = (text) => new Set(text.match(/\bspillway_\w+/g));
   const exported = namesIn(await registry.metrics());
-  const [rules, manual] = ['examples/alerts/rules.yml', 'docs/operating.md'].map((file) =>
+  const [rules, manual] = ['monitoring/alerts.yml', 'docs/metrics.md'].map((file) =>
     namesIn(readFileSync(join(root, file), 'utf8')),
   );
   for (const name of [...rules, ...manual]) assert.ok(exported.has(name), name);
@@ -170,8 +170,7 @@ if (skip) console.warn(`WARNING: ${skip}, so the exposition and the alert rules 
 
 describe('promtool', { skip }, () => {
   function assertAccepts(args, input) {
-    const cwd = join(root, 'examples/alerts');
-    const { error, status, stdout, stderr } = spawnSync('promtool', args, { cwd, input, encoding: 'utf8' });
+    const { error, status, stdout, stderr } = spawnSync('promtool', args, { cwd: root, input, encoding: 'utf8' });
     assert.ifError(error);
     assert.equal(status, 0, stdout + stderr);
   }
@@ -183,7 +182,7 @@ describe('promtool', { skip }, () => {
   });
 
   test('passes the alert rules and their unit tests', () => {
-    assertAccepts(['check', 'rules', 'rules.yml']);
-    assertAccepts(['test', 'rules', 'rules.test.yml']);
+    assertAccepts(['check', 'rules', 'monitoring/alerts.yml']);
+    assertAccepts(['test', 'rules', '__test__/monitoring/alerts.test.yml']);
   });
 });

@@ -1,5 +1,5 @@
-# Run with `promtool test rules rules.test.yml`. Each case has one pool that must alert, beside others that must not.
-rule_files: [rules.yml]
+# Run with `promtool test rules alerts.test.yml`. Each case has one pool that must alert, beside others that must not.
+rule_files: [../../monitoring/alerts.yml]
 evaluation_interval: 1m
 tests:
   - name: refusals of every sort add up across replicas
