@@ -119,6 +119,9 @@ impl Player {
             }
             Step::SetOutage(is_outage) => self.is_outage = is_outage,
             Step::Cancel { pick } => self.cancel((self.issues.len() as Ticket).saturating_sub(pick)),
+            Step::SetPriority { pick, priority } => {
+                self.set_priority((self.issues.len() as Ticket).saturating_sub(pick), priority)
+            }
             Step::Advance(span) => self.advance(self.model.now + span),
             Step::Grant(weight) if self.setup.is_shared => self.grant(weight),
             Step::DenySingleTries if self.setup.is_shared => {
@@ -325,6 +328,19 @@ impl Player {
     fn cancel(&mut self, ticket: Ticket) {
         if self.issues.get(ticket as usize).is_some_and(|issue| issue.owed > 0) {
             self.set(Command::Cancel { ticket }, |model| model.reject(ticket, Reason::Cancelled));
+        }
+    }
+
+    fn set_priority(&mut self, ticket: Ticket, priority: f64) {
+        if self.issues.get(ticket as usize).is_none_or(|issue| issue.owed == 0) {
+            return;
+        }
+        self.set(Command::SetPriority { ticket, priority }, |model| model.set_priority(ticket, priority));
+        if self.scheduler.receipt.has_moved {
+            self.reach.note("priority changed");
+            let issues = self.issues.iter_mut();
+            let moved = issues.filter(|issue| issue.owner == ticket);
+            moved.for_each(|issue| issue.task.terms.priority = priority);
         }
     }
 
@@ -567,6 +583,6 @@ fn the_scheduler_agrees_with_the_model() {
     reach.assert_at_least(1000, &["pool opened", "circuit open", "retry after a rest", "overloaded"]);
     reach.assert_at_least(100, &["place on credit by a breaker", "pass by a breaker", "key opened", "closed"]);
     reach.assert_at_least(10, &["feed refused", "item after a rest"]);
-    reach.assert_at_least(1000, &["loan", "loan in a chain", "slot handed down"]);
+    reach.assert_at_least(1000, &["loan", "loan in a chain", "slot handed down", "priority changed"]);
     reach.assert_at_least(100, &["loan of a permit", "loan after a rest", "loan beside a probe", "verdict of a child"]);
 }

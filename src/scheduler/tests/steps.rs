@@ -109,6 +109,10 @@ pub enum Step {
         pick: usize,
         pause: Millis,
     },
+    SetPriority {
+        pick: u32,
+        priority: f64,
+    },
     Cancel {
         pick: u32,
     },
@@ -199,6 +203,9 @@ fn step(random: &mut Rng, is_quiet: bool) -> Step {
         68..74 => Step::Retry { pick: random.usize(..64), pause: one_of(random, &[0.0, 3.0, 25.0]) },
         74..86 => Step::Advance(f64::from(random.u32(0..12) * one_of(random, &[1, 1, 1, 10]))),
         86 if !is_quiet => Step::SetRate(rate(random)),
+        89..91 if random.bool() => {
+            Step::SetPriority { pick: random.u32(0..10), priority: one_of(random, &[0.0, 1.0, -1.0, 9.0]) }
+        }
         86..91 => Step::Cancel { pick: random.u32(0..10) },
         91..95 => Step::SetPaused(random.u8(..4) == 0),
         95..97 => Step::SetConcurrency(random.u64(1..6)),

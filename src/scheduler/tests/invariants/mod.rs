@@ -84,6 +84,7 @@ impl Auditor {
             Step::Correct { pick, factor } => self.calling(pick).into_iter().for_each(|it| self.correct(it, factor)),
             Step::Abort { pick } => self.abort(pick),
             Step::Cancel { pick } => self.cancel(pick),
+            Step::SetPriority { pick, priority } => self.set_priority(pick, priority),
             Step::SetOutage(is_outage) => self.is_outage = is_outage,
             Step::Advance(span) => self.advance(self.books.now + span),
             Step::Grant(weight) if self.setup.is_shared => self.grant(weight),

@@ -55,6 +55,15 @@ impl Auditor {
         choose(owners, pick as usize).into_iter().for_each(|ticket| self.send(Command::Cancel { ticket }));
     }
 
+    pub(super) fn set_priority(&mut self, pick: u32, priority: f64) {
+        let owner = |ticket: &Ticket, waiter: &Waiter| (!waiter.is_retry).then(|| waiter.batch.unwrap_or(*ticket));
+        let owners = self.books.waiters.iter().filter_map(|(ticket, waiter)| owner(ticket, waiter));
+        let Some(ticket) = choose(owners, pick as usize) else { return };
+        let moved = self.books.waiters.iter_mut().filter(|(own, waiter)| owner(own, waiter) == Some(ticket));
+        moved.for_each(|(_, waiter)| waiter.task.terms.priority = priority);
+        self.send(Command::SetPriority { ticket, priority });
+    }
+
     pub(super) fn end_fed_batches(&mut self) {
         let is_fed = |auditor: &Self, batch: Ticket| auditor.books.waiters.values().all(|it| it.batch != Some(batch));
         while let Some((&batch, _)) = self.books.batches.iter().find(|(at, it)| !it.has_ended && is_fed(self, **at)) {

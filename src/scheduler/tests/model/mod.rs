@@ -235,6 +235,18 @@ impl Model {
         }
     }
 
+    pub fn set_priority(&mut self, ticket: Ticket, priority: f64) {
+        let Some(index) = self.entries.iter().position(|entry| entry.ticket == ticket) else { return };
+        let mut entry = self.entries.remove(index);
+        (entry.terms.priority, entry.stamp) = (priority, self.stamp());
+        self.entries.push(entry);
+        self.gathering.take_if(|gathering| *gathering == ticket);
+        self.offer_loan(entry.child_of);
+        if entry.queued {
+            self.observe(Some(entry.key));
+        }
+    }
+
     pub fn clear(&mut self) {
         self.reject_each(|entry| (!entry.has_claim && entry.retry_of.is_none()).then_some(Reason::Cleared));
     }
