@@ -6,7 +6,7 @@ import typescript from 'typescript-eslint';
 
 /** From the bottom up. A file may import only from its own layer and from those below. */
 const LAYERS = [
-  ['binding', 'protocol', 'clock', 'warnings'],
+  ['binding', 'protocol', 'blockers', 'clock', 'warnings'],
   ['errors', 'types', 'internal', 'options/*', 'observe/types', 'shared/types', 'tune/types'],
   ['core/*'],
   ['batch/*', 'observe/*', 'shared/*'],
