@@ -7,8 +7,11 @@ import { settle, watch } from './support/turns.mjs';
 const nonZero = (totals) => Object.fromEntries(Object.entries(totals).filter(([, count]) => count > 0));
 
 test('a new pool reports zeros', () => {
-  const { totals, recent, ...rest } = makePool({ name: 'db', maxQueue: 3 }).stats();
-  assert.deepEqual(rest, { name: 'db', concurrency: 1, maxQueue: 3, running: 0, queued: 0, oldestWait: 0, kinds: {} });
+  const { totals, recent, blockedBy, ...rest } = makePool({ name: 'db', maxQueue: 3 }).stats();
+  const counts = { running: 0, queued: 0, oldestWait: 0, awaitingPermit: 0, kinds: {} };
+  const limits = { quotas: {}, cooldown: { remainingMs: 0, keys: 0 }, breaker: undefined, shared: undefined };
+  assert.deepEqual(rest, { name: 'db', concurrency: 1, maxQueue: 3, ...counts, ...limits });
+  assert.deepEqual(Object.values(blockedBy), Array(9).fill({ waitedMs: 0, turnedAway: 0 }));
   assert.deepEqual(nonZero(totals), {});
   assert.deepEqual(recent.wait, { count: 0, mean: 0, p50: 0, p95: 0, p99: 0, max: 0 });
   assert.equal(recent.errorRatio + recent.enqueueRate, 0);

@@ -217,12 +217,13 @@ export abstract class Batch<I> extends AsyncResource implements Job, FedByIndex<
   }
 
   /** The same, for a value that holds these results. */
-  protected withStacks<T>(value: T, results: readonly PromiseSettledResult<unknown>[]): T | Promise<T> {
+  protected withStacks<T>(value: T, results: readonly (PromiseSettledResult<unknown> | undefined)[]): T | Promise<T> {
     const { stacks } = this.driver;
     if (stacks === undefined) return value;
     const errors: PoolError[] = [];
     for (const result of results) {
-      if (result.status === 'rejected' && stacks.claim(result.reason, this)) errors.push(result.reason as PoolError);
+      // An item whose `onProgress` has ended the batch gets its entry only when that returns.
+      if (result?.status === 'rejected' && stacks.claim(result.reason, this)) errors.push(result.reason as PoolError);
     }
     return errors.length === 0 ? value : stacks.result(errors, value);
   }
