@@ -1,11 +1,12 @@
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
+import { isDeepStrictEqual } from 'node:util';
 import { diag, DiagLogLevel, metrics } from '@opentelemetry/api';
 import { AggregationTemporality, DataPointType, MeterProvider, MetricReader } from '@opentelemetry/sdk-metrics';
 import { registerMetrics } from 'spillway/opentelemetry';
 import { virtualClock } from './support/clock.mjs';
-import { abandonOne, AWKWARD_NAMES, awkwardPools, workload } from './support/exported.mjs';
+import { abandonOne, AWKWARD_NAMES, awkwardPools, limitedPools, manyPools, workload } from './support/exported.mjs';
 import { makePool } from './support/pools.mjs';
 import { settle } from './support/turns.mjs';
 
@@ -84,8 +85,10 @@ test('histograms are in seconds, with buckets to match, and leave out tasks that
 
 test('the manual names every instrument', async (t) => {
   const manual = readFileSync(new URL('../docs/metrics.md', import.meta.url), 'utf8');
-  const { all } = await collectBusy(t);
-  assert.equal(all.length, 11);
+  const { meter, collect } = makeSdk(t);
+  await limitedPools(t, (pool) => registerMetrics(pool, meter));
+  const { all } = await collect();
+  assert.equal(all.length, 27);
   for (const { descriptor } of all) assert.ok(manual.includes(`\`${descriptor.name}\``), descriptor.name);
 });
 
@@ -165,4 +168,62 @@ test('the default meter comes from the global provider', async (t) => {
 test('bad arguments are refused', () => {
   assert.throws(() => registerMetrics({}), { name: 'TypeError', message: /pool/ });
   assert.throws(() => registerMetrics(makePool(), new MeterProvider()), /`meter` to be an OpenTelemetry Meter, got/);
+});
+
+test('quotas, cooldowns, the breaker, blockers and a shared limit are exported, and no key is', async (t) => {
+  const { meter, collect } = makeSdk(t);
+  const figures = await limitedPools(t, (pool) => registerMetrics(pool, meter));
+  const { all, metric } = await collect();
+  const names = {
+    pool: 'pool.name',
+    kind: 'task.kind',
+    blocker: 'blocker',
+    quota: 'quota.name',
+    state: 'breaker.state',
+    shared: 'shared.name',
+  };
+  for (const { opentelemetry, labels, value } of figures) {
+    const attributes = Object.fromEntries(
+      Object.entries(labels).map(([label, text]) => [`spillway.${names[label]}`, text]),
+    );
+    const point = metric(opentelemetry).dataPoints.find((each) => isDeepStrictEqual(each.attributes, attributes));
+    assert.equal(point?.value, value, opentelemetry);
+  }
+  assert.doesNotMatch(JSON.stringify(all), /tenant/);
+  for (const name of ['concurrency.limit', 'available', 'quota.limit', 'quota.used']) {
+    assert.equal(metric(`shared.${name}`).dataPointType, DataPointType.GAUGE, `A backend would add up ${name}`);
+  }
+});
+
+test('without an SDK, pools of one name on two meters do not clash, and nothing listens', () => {
+  const pools = [makePool(), makePool()];
+  const undos = pools.map((pool, index) => registerMetrics(pool, metrics.getMeter(`meter ${index}`)));
+  assert.deepEqual(
+    pools.flatMap((pool) => pool.eventNames()),
+    [],
+  );
+  for (const undo of undos) undo();
+});
+
+test('a large collection reads each pool once, and only a few in one turn of the event loop', async (t) => {
+  const { meter, collect } = makeSdk(t);
+  const reads = await manyPools(12, (pool) => registerMetrics(pool, meter));
+  const { value } = await collect();
+  assert.equal(reads.total, 12);
+  assert.ok(reads.mostInOneTurn <= 2, `${reads.mostInOneTurn} in one turn`);
+  assert.equal(value('task.submitted', 'pool 11', 'kind 99'), 1);
+});
+
+test('a pool that cannot be read fails its own callback, and not those behind it', async () => {
+  const reader = new Reader();
+  const meter = new MeterProvider({ readers: [reader] }).getMeter('test');
+  const [broken, fine] = ['broken', 'fine'].map((name) => makePool({ name }));
+  for (const pool of [broken, fine]) registerMetrics(pool, meter);
+  const error = new Error('broken');
+  broken[Symbol.for('spillway.metrics')] = () => assert.fail(error);
+  const { errors, resourceMetrics } = await reader.collect();
+  assert.deepEqual(errors, [error]);
+  assert.deepEqual(resourceMetrics.scopeMetrics[0].metrics[0].dataPoints[0].attributes, {
+    'spillway.pool.name': 'fine',
+  });
 });

@@ -7,11 +7,14 @@ import { AggregatorRegistry, Gauge, register, Registry } from 'prom-client';
 import { registerMetrics } from 'spillway/prometheus';
 import { root } from '../scripts/commands.mjs';
 import { virtualClock } from './support/clock.mjs';
-import { abandonOne, AWKWARD_NAMES, awkwardPools, workload } from './support/exported.mjs';
+import { abandonOne, AWKWARD_NAMES, awkwardPools, limitedPools, workload } from './support/exported.mjs';
 import { makePool } from './support/pools.mjs';
 import { isRequired } from './support/tools.mjs';
 
 const linesOf = async (registry) => (await registry.metrics()).split('\n');
+
+const lineOf = (name, labels, value) =>
+  `spillway_${name}{${Object.entries(labels).map(([label, text]) => `${label}=${JSON.stringify(text)}`)}} ${value}`;
 
 async function assertLines(registry, expected) {
   const lines = await linesOf(registry);
@@ -154,15 +157,39 @@ test('bad arguments and a taken metric name are refused, and register nothing', 
   assert.deepEqual(registry.getMetricsAsArray(), [theirs]);
 });
 
-test('the alert rules and the manual name only metrics that exist, and the manual names them all', async (t) => {
+test('the alerts, the dashboard and the manual name only metrics that exist, and the manual names them all', async (t) => {
   const registry = await busyRegistry(t);
   const namesIn = (text) => new Set(text.match(/\bspillway_\w+/g));
   const exported = namesIn(await registry.metrics());
-  const [rules, manual] = ['monitoring/alerts.yml', 'docs/metrics.md'].map((file) =>
-    namesIn(readFileSync(join(root, file), 'utf8')),
+  const [rules, dashboard, manual] = ['monitoring/alerts.yml', 'monitoring/dashboard.json', 'docs/metrics.md'].map(
+    (file) => namesIn(readFileSync(join(root, file), 'utf8')),
   );
-  for (const name of [...rules, ...manual]) assert.ok(exported.has(name), name);
+  for (const name of [...rules, ...dashboard, ...manual]) assert.ok(exported.has(name), name);
   for (const { name } of registry.getMetricsAsArray()) assert.ok(manual.has(name), name);
+});
+
+test('quotas, cooldowns, the breaker, blockers and a shared limit are exported, and no key is', async (t) => {
+  const registry = new Registry();
+  const figures = await limitedPools(t, (pool) => registerMetrics(pool, registry));
+  await assertLines(
+    registry,
+    figures.map(({ prometheus, labels, value }) => lineOf(prometheus, labels, value)),
+  );
+  const text = await registry.metrics();
+  assert.doesNotMatch(text, /tenant/);
+  assert.doesNotMatch(text, /^spillway_(breaker|shared)\w+\{pool="metered"/m);
+});
+
+test('across a cluster, what the workers share is not added up, and one without Redis shows', async (t) => {
+  const registry = new Registry();
+  const figures = await limitedPools(t, (pool) => registerMetrics(pool, registry));
+  const json = JSON.stringify(await registry.getMetricsAsJSON());
+  const [worker, cutOff] = [JSON.parse(json), JSON.parse(json)];
+  cutOff.find(({ name }) => name === 'spillway_shared_available').values[0].value = 0;
+  await assertLines(
+    AggregatorRegistry.aggregate([worker, cutOff]),
+    figures.map(({ prometheus, labels, value, inTwo = 2 * value }) => lineOf(prometheus, labels, inTwo)),
+  );
 });
 
 const skip = !isRequired('promtool') && spawnSync('promtool', ['--version']).error && 'promtool is not on the PATH';
@@ -178,6 +205,12 @@ describe('promtool', { skip }, () => {
   test('parses and lints the exposition, awkward names included', async (t) => {
     const registry = await busyRegistry(t);
     await awkwardPools((pool) => registerMetrics(pool, registry));
+    assertAccepts(['check', 'metrics'], await registry.metrics());
+  });
+
+  test('does the same with quotas, a breaker and a shared limit', async (t) => {
+    const registry = new Registry();
+    await limitedPools(t, (pool) => registerMetrics(pool, registry));
     assertAccepts(['check', 'metrics'], await registry.metrics());
   });
 

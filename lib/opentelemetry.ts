@@ -1,22 +1,30 @@
 // A pool's metrics on an OpenTelemetry meter.
-import { type Attributes, type BatchObservableCallback, type Meter, metrics } from '@opentelemetry/api';
+import {
+  type Attributes,
+  type BatchObservableCallback,
+  createNoopMeter,
+  type Meter,
+  metrics,
+} from '@opentelemetry/api';
 import type { Pool, TaskRecord } from 'spillway';
 import { readMetrics } from './metrics.js';
+import { inTurn } from './opentelemetry/in-turn.js';
 import { wrongType } from './options/check.js';
-import { checkNameIsFree, HISTOGRAMS, SERIES, toSeconds } from './series.js';
+import { ATTRIBUTES, checkNameIsFree, HISTOGRAMS, type Labels, SERIES, sizeOf, toSeconds } from './series.js';
 
 const CREATORS = {
   level: 'createObservableUpDownCounter',
-  age: 'createObservableGauge',
+  highest: 'createObservableGauge',
+  lowest: 'createObservableGauge',
+  processLevel: 'createObservableGauge',
   total: 'createObservableCounter',
 } as const;
 
 const namesByMeter = new WeakMap<Meter, Set<string>>();
 
-function attributesOf(pool: string, kind?: string, outcome?: string): Attributes {
+function attributesOf(pool: string, labels: Labels): Attributes {
   const attributes: Attributes = { 'spillway.pool.name': pool };
-  if (kind !== undefined) attributes['spillway.task.kind'] = kind;
-  if (outcome !== undefined) attributes['spillway.task.outcome'] = outcome;
+  for (const name of Object.keys(labels) as (keyof Labels)[]) attributes[ATTRIBUTES[name]] = labels[name];
   return attributes;
 }
 
@@ -26,15 +34,17 @@ function observeSeries(pool: Pool, meter: Meter): () => void {
     instrument: meter[CREATORS[nature]](name, { unit, description }),
     read,
   }));
-  const collect: BatchObservableCallback = (result) => {
-    const current = readMetrics(pool);
-    for (const { instrument, read } of observed) {
-      for (const { value, kind, outcome } of read(current)) {
-        // The SDK subtracts one reading from the next, so a limit of Infinity would turn into NaN for good.
-        if (value !== Infinity) result.observe(instrument, value, attributesOf(current.name, kind, outcome));
+  const collect: BatchObservableCallback = (result) =>
+    inTurn(() => {
+      const current = readMetrics(pool);
+      for (const { instrument, read } of observed) {
+        for (const { value, ...labels } of read(current)) {
+          // The SDK subtracts one reading from the next, so a limit of Infinity would turn into NaN for good.
+          if (value !== Infinity) result.observe(instrument, value, attributesOf(current.name, labels));
+        }
       }
-    }
-  };
+      return sizeOf(current);
+    });
   const instruments = observed.map(({ instrument }) => instrument);
   meter.addBatchObservableCallback(collect, instruments);
   return () => {
@@ -51,7 +61,7 @@ function recordDurations(pool: Pool, meter: Meter, bounds: readonly number[]): (
   const run = create('run');
   const record = ({ pool: name, kind, submittedAt, startedAt, endedAt }: TaskRecord): void => {
     if (startedAt === undefined) return;
-    const attributes = attributesOf(name, kind);
+    const attributes = attributesOf(name, { kind });
     wait.record(toSeconds(startedAt - submittedAt), attributes);
     run.record(toSeconds(endedAt - startedAt), attributes);
   };
@@ -71,6 +81,8 @@ export function registerMetrics(pool: Pool, meter: Meter = metrics.getMeter('spi
   if (typeof (meter as Partial<Meter> | null)?.addBatchObservableCallback !== 'function') {
     throw wrongType('meter', 'an OpenTelemetry Meter', meter);
   }
+  // Without an SDK every meter is this one object, so names on different meters would seem to clash.
+  if (meter === createNoopMeter()) return () => undefined;
   const names = namesByMeter.get(meter) ?? new Set<string>();
   checkNameIsFree(name, names, 'meter');
   const stopObserving = observeSeries(pool, meter);

@@ -68,3 +68,55 @@ groups:
           severity: critical
         annotations:
           summary: '{{ $value | humanizePercentage }} of {{ $labels.kind }} tasks fail in {{ $labels.pool }}'
+
+      # Half-open counts too, or each failed probe would start the two minutes again.
+      - alert: SpillwayBreakerOpen
+        expr: sum by (job, pool) (spillway_breaker_state{state!="closed"}) > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: 'The breaker of {{ $labels.pool }} is open in {{ $value }} of its replicas'
+
+      - alert: SpillwayKeyBreakersOpen
+        expr: max by (job, pool) (spillway_breaker_open_keys) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'The breaker of {{ $labels.pool }} is open for {{ $value }} of its keys'
+
+      # An average, because use dips each time that old starts leave the window. Each replica has a quota of its own.
+      - alert: SpillwayQuotaSpent
+        expr: max by (job, pool, quota) (avg_over_time(spillway_quota_used[5m]) / spillway_quota_limit) > 0.9
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.pool }} uses {{ $value | humanizePercentage }} of its quota {{ $labels.quota }}'
+
+      # Over all jobs, as the quota is. Each pool repeats the use of its process, so only one of them is counted.
+      # The limit must also hold tasks back: the replicas of a processLimit add up to more than one quota without harm.
+      - alert: SpillwaySharedQuotaSpent
+        expr: |
+          sum by (shared, quota) (max without (pool) (avg_over_time(spillway_shared_quota_used[5m])))
+            / max by (shared, quota) (spillway_shared_quota_limit) > 0.9
+          and on (shared) (
+            spillway_shared_held and ignoring (shared, blocker) (
+              rate(spillway_blocked_seconds_total{blocker="shared"}[5m]) > 0.1
+              or rate(spillway_tasks_turned_away_total{blocker="shared"}[5m]) > 0
+            )
+          )
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.shared }} uses {{ $value | humanizePercentage }} of its quota {{ $labels.quota }}'
+
+      - alert: SpillwayRedisFallback
+        expr: sum by (job, shared) (1 - min without (pool) (spillway_shared_available)) > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: '{{ $labels.shared }} cannot reach Redis from {{ $value }} of its replicas'

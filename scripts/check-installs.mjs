@@ -53,7 +53,7 @@ function checkInstall(name, spec, env) {
 function checkPeers(project) {
   const options = { cwd: project, env: userEnv };
   const { peerDependencies } = JSON.parse(readFileSync(join(root, 'package.json'), 'utf8'));
-  const oldest = Object.entries(peerDependencies).map(([name, range]) => `${name}@${range.replace('^', '')}`);
+  const oldest = Object.entries(peerDependencies).map(([name, range]) => `${name}@${range.replace(/^\D+/, '')}`);
   npm(['install', ...oldest, ...QUIETLY], options);
   run(process.execPath, ['consumer.mjs', '--with-peers'], options);
 }

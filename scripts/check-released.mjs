@@ -15,6 +15,16 @@ const LEFT_OUT = [
   { file: 'platforms.test.mjs', reason: "It reaches inside: it compares the repository's release files." },
   { file: 'manual.test.mjs', reason: "It reaches inside: it compares the repository's manual with its types." },
   {
+    file: 'prometheus.test.mjs',
+    test: 'the alert rules and the manual name only metrics that exist, and the manual names them all',
+    reason: "It reaches inside: it compares the repository's manual with the exported metrics, which have grown.",
+  },
+  {
+    file: 'opentelemetry.test.mjs',
+    test: 'the manual names every instrument',
+    reason: "It reaches inside: it compares the repository's manual with the exported metrics, which have grown.",
+  },
+  {
     file: 'keys.test.mjs',
     test: "a batch's items start in source order, and none is refused for its key",
     reason: 'It asserts a wrong result: that an item held back by its key delays the other keys.',
@@ -31,6 +41,8 @@ const LEFT_OUT = [
   },
 ];
 
+const NEW_STATS = ['awaitingPermit', 'quotas', 'blockedBy', 'cooldown', 'breaker', 'shared'];
+
 function leaveOut(folder, { file, test }) {
   const path = join(folder, '__test__', file);
   if (test === undefined) return rmSync(path);
@@ -38,6 +50,15 @@ function leaveOut(folder, { file, test }) {
   const call = [`test("${test}"`, `test('${test}'`].find((start) => source.includes(start));
   if (!call) throw new Error(`${file} has no test "${test}"`);
   writeFileSync(path, source.replace(call, call.replace('test', 'test.skip')));
+}
+
+/** One test lists every field of `stats()`. It still compares all the others. */
+function dropNewStats(folder) {
+  const path = join(folder, '__test__/stats.test.mjs');
+  const source = readFileSync(path, 'utf8');
+  const fields = 'const { totals, recent, ...rest } =';
+  if (!source.includes(fields)) throw new Error(`stats.test.mjs has no "${fields}"`);
+  writeFileSync(path, source.replace(fields, fields.replace('...rest', `${NEW_STATS.join(', ')}, ...rest`)));
 }
 
 // The released programs go inside the unpacked package, where 'spillway' names that package.
@@ -49,6 +70,7 @@ run('tar', ['--extract', '--directory', folder], { input: archive, stdio: ['pipe
 mkdirSync(join(root, '.tools'), { recursive: true });
 for (const name of ['node_modules', '.tools']) symlinkSync(join(root, name), join(folder, name), 'junction');
 for (const entry of LEFT_OUT) leaveOut(folder, entry);
+dropNewStats(folder);
 
 const types = join(folder, '__test__/types');
 for (const copy of ['typed.mts', 'typed.cts']) copyFileSync(join(folder, '__test__/tools/typed.ts'), join(types, copy));

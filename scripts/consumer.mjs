@@ -6,7 +6,7 @@ import { mapLimit, Pool, PoolError } from 'spillway';
 const require = createRequire(import.meta.url);
 
 const hasPeers = process.argv.includes('--with-peers');
-const PEERS = { 'spillway/prometheus': 'prom-client', 'spillway/opentelemetry': '@opentelemetry/api' };
+const PEERS = { 'spillway/opentelemetry': '@opentelemetry/api' };
 
 for (const [subpath, target] of Object.entries(require('spillway/package.json').exports)) {
   if (typeof target === 'string') continue;
@@ -28,7 +28,13 @@ await assert.rejects(
 );
 assert.equal(await accepted, 'done');
 
+const { registerMetrics } = require('spillway/prometheus');
 if (hasPeers) {
-  for (const entry of Object.keys(PEERS)) require(entry).registerMetrics(pool);
-  assert.match(await require('prom-client').register.metrics(), /^spillway_tasks_submitted_total\{.*\} 2$/m);
+  require('spillway/opentelemetry').registerMetrics(pool);
+  registerMetrics(pool);
+  for (const client of ['prom-client', '@prometheus-io/client']) {
+    assert.match(await require(client).register.metrics(), /^spillway_tasks_submitted_total\{.*\} 2$/m);
+  }
+} else {
+  assert.throws(() => registerMetrics(pool), /Install one of them/);
 }

@@ -30,18 +30,18 @@ jobs:
             flags: --cross-compile
           - target: x86_64-apple-darwin
             runner: macos-15-intel
-            without: promtool
+            without: prometheus,promtool
           - target: aarch64-apple-darwin
             runner: macos-15
-            without: promtool
+            without: prometheus,promtool
           # Redis has no Windows build. crt-static spares users the Visual C++ Redistributable.
           - target: x86_64-pc-windows-msvc
             runner: windows-2025
-            without: promtool,redis-server
+            without: prometheus,promtool,redis-server
             rustflags: -C target-feature=+crt-static
           - target: aarch64-pc-windows-msvc
             runner: windows-11-arm
-            without: promtool,redis-server
+            without: prometheus,promtool,redis-server
             rustflags: -C target-feature=+crt-static
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 45
@@ -102,7 +102,7 @@ jobs:
       # Not `container:`, since actions do not run in an Alpine container on arm64.
       - run: >-
           docker run --rm --init --volume "$PWD:/spillway" --workdir /spillway
-          --env CI --env SPILLWAY_TEST_WITHOUT=postgres,promtool
+          --env CI --env SPILLWAY_TEST_WITHOUT=postgres,prometheus,promtool
           rust:alpine scripts/release/alpine.sh ${{ matrix.target }}
       - uses: actions/upload-artifact@v7
         with:

@@ -135,3 +135,122 @@ tests:
         exp_alerts:
           - exp_labels: { pool: jobs, kind: refund, severity: critical }
             exp_annotations: { summary: '50% of refund tasks fail in jobs' }
+
+  - name: a breaker that stays open between its probes, but not one that closes again
+    interval: 1m
+    input_series:
+      - series: 'spillway_breaker_state{pool="down", state="open"}'
+        values: '1 0 1 0 1'
+      - series: 'spillway_breaker_state{pool="down", state="half-open"}'
+        values: '0 1 0 1 0'
+      - series: 'spillway_breaker_state{pool="blip", state="open"}'
+        values: '1 0 0 1 1'
+      - series: 'spillway_breaker_state{pool="fine", state="closed"}'
+        values: '1+0x4'
+    alert_rule_test:
+      - { alertname: SpillwayBreakerOpen, eval_time: 1m, exp_alerts: [] }
+      - alertname: SpillwayBreakerOpen
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: { pool: down, severity: critical }
+            exp_annotations: { summary: 'The breaker of down is open in 1 of its replicas' }
+
+  - name: keys whose breakers stay open
+    interval: 1m
+    input_series:
+      - series: 'spillway_breaker_open_keys{pool="hosts", instance="a"}'
+        values: '3+0x20'
+      - series: 'spillway_breaker_open_keys{pool="hosts", instance="b"}'
+        values: '2+0x20'
+      - series: 'spillway_breaker_open_keys{pool="fine"}'
+        values: '0+0x20'
+    alert_rule_test:
+      - { alertname: SpillwayKeyBreakersOpen, eval_time: 14m, exp_alerts: [] }
+      - alertname: SpillwayKeyBreakersOpen
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { pool: hosts, severity: warning }
+            exp_annotations: { summary: 'The breaker of hosts is open for 3 of its keys' }
+
+  - name: one replica's spent quota, but not a short burst
+    interval: 1m
+    input_series:
+      - series: 'spillway_quota_used{pool="llm", quota="tokens", instance="a"}'
+        values: '95+0x20'
+      - series: 'spillway_quota_limit{pool="llm", quota="tokens", instance="a"}'
+        values: '100+0x20'
+      - series: 'spillway_quota_used{pool="llm", quota="tokens", instance="b"}'
+        values: '5+0x20'
+      - series: 'spillway_quota_limit{pool="llm", quota="tokens", instance="b"}'
+        values: '100+0x20'
+      - series: 'spillway_quota_used{pool="burst", quota="tokens"}'
+        values: '10+0x12 100+0x7'
+      - series: 'spillway_quota_limit{pool="burst", quota="tokens"}'
+        values: '100+0x20'
+    alert_rule_test:
+      - { alertname: SpillwayQuotaSpent, eval_time: 4m, exp_alerts: [] }
+      - alertname: SpillwayQuotaSpent
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { pool: llm, quota: tokens, severity: warning }
+            exp_annotations: { summary: 'llm uses 95% of its quota tokens' }
+
+  - name: a shared quota that replicas spend together, but not one counted twice, or one that holds nothing back
+    interval: 1m
+    input_series:
+      - series: 'spillway_shared_quota_used{shared="spent", quota="tokens", pool="chat", instance="a"}'
+        values: '50+0x20'
+      - series: 'spillway_shared_quota_limit{shared="spent", quota="tokens", pool="chat", instance="a"}'
+        values: '100+0x20'
+      - series: 'spillway_shared_held{shared="spent", pool="chat", instance="a"}'
+        values: '1+0x20'
+      - series: 'spillway_blocked_seconds_total{blocker="shared", pool="chat", instance="a"}'
+        values: '0+60x20'
+      - series: 'spillway_shared_quota_used{shared="spent", quota="tokens", pool="chat", instance="b"}'
+        values: '45+0x20'
+      - series: 'spillway_shared_quota_used{shared="half", quota="tokens", pool="one", instance="a"}'
+        values: '50+0x20'
+      - series: 'spillway_shared_quota_limit{shared="half", quota="tokens", pool="one", instance="a"}'
+        values: '100+0x20'
+      - series: 'spillway_shared_held{shared="half", pool="one", instance="a"}'
+        values: '1+0x20'
+      - series: 'spillway_blocked_seconds_total{blocker="shared", pool="one", instance="a"}'
+        values: '0+60x20'
+      - series: 'spillway_shared_quota_used{shared="half", quota="tokens", pool="two", instance="a"}'
+        values: '50+0x20'
+      - series: 'spillway_shared_quota_used{shared="local", quota="tokens", pool="own", instance="a"}'
+        values: '50+0x20'
+      - series: 'spillway_shared_quota_limit{shared="local", quota="tokens", pool="own", instance="a"}'
+        values: '100+0x20'
+      - series: 'spillway_shared_held{shared="local", pool="own", instance="a"}'
+        values: '1+0x20'
+      - series: 'spillway_blocked_seconds_total{blocker="shared", pool="own", instance="a"}'
+        values: '0+0x20'
+      - series: 'spillway_shared_quota_used{shared="local", quota="tokens", pool="own", instance="b"}'
+        values: '50+0x20'
+    alert_rule_test:
+      - { alertname: SpillwaySharedQuotaSpent, eval_time: 4m, exp_alerts: [] }
+      - alertname: SpillwaySharedQuotaSpent
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { shared: spent, quota: tokens, severity: warning }
+            exp_annotations: { summary: 'spent uses 95% of its quota tokens' }
+
+  - name: a replica that has lost Redis, however many pools it has
+    interval: 1m
+    input_series:
+      - series: 'spillway_shared_available{shared="db", pool="reads", instance="a"}'
+        values: '0+0x5'
+      - series: 'spillway_shared_available{shared="db", pool="writes", instance="a"}'
+        values: '0+0x5'
+      - series: 'spillway_shared_available{shared="db", pool="reads", instance="b"}'
+        values: '1+0x5'
+      - series: 'spillway_shared_available{shared="blip", pool="other", instance="a"}'
+        values: '1 1 1 0 1'
+    alert_rule_test:
+      - { alertname: SpillwayRedisFallback, eval_time: 0m, exp_alerts: [] }
+      - alertname: SpillwayRedisFallback
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { shared: db, severity: critical }
+            exp_annotations: { summary: 'db cannot reach Redis from 1 of its replicas' }

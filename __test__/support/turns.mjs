@@ -29,3 +29,18 @@ export function watch(promise) {
   );
   return view;
 }
+
+/** Counts work, and the most of it that was done with no turn of the event loop in between. */
+export function countPerTurn() {
+  let inThisTurn = 0;
+  return {
+    total: 0,
+    mostInOneTurn: 0,
+    add(amount) {
+      if (inThisTurn === 0) realSetImmediate(() => (inThisTurn = 0));
+      inThisTurn += amount;
+      this.total += amount;
+      this.mostInOneTurn = Math.max(this.mostInOneTurn, inThisTurn);
+    },
+  };
+}
