@@ -13,7 +13,7 @@ const LAYERS = [
   ['pool', 'standalone'],
   ['tune/*'],
   ['index'],
-  ['metrics', 'series', 'http/*', 'cli/*'],
+  ['metrics', 'series', 'pacer', 'prometheus/*', 'opentelemetry/*', 'http/*', 'cli/*'],
   ['http', 'p-limit', 'prometheus', 'opentelemetry', 'cli'],
 ];
 
