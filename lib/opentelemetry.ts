@@ -98,3 +98,5 @@ export function registerMetrics(pool: Pool, meter: Meter = metrics.getMeter('spi
     stopRecording();
   };
 }
+
+export { traceTasks } from './opentelemetry/traces.js';

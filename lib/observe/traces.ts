@@ -1,3 +1,4 @@
+import { AsyncResource } from 'node:async_hooks';
 import { blockerOf } from '../blockers.js';
 import { now } from '../clock.js';
 import type { Run } from '../core/run.js';
@@ -29,7 +30,7 @@ export class Traces {
       if (attempt !== undefined) this.#attempts.set(run, attempt);
     });
     const attempt = this.#attempts.get(run);
-    return attempt === undefined ? invoke() : attempt.within(invoke);
+    return attempt === undefined ? invoke() : callWithin(attempt, invoke);
   }
 
   retry(run: Run, ending: Ending): void {
@@ -64,6 +65,23 @@ export class Traces {
   #describe({ id, kind, priority }: Terms, key: string | undefined, attempt: number): TracedTask {
     return { pool: this.#pool, id, kind, key, priority, attempt };
   }
+}
+
+/** The task is called once, and its result is its own, whatever the tracer does. */
+function callWithin(attempt: TracedAttempt, invoke: () => unknown): unknown {
+  let result: PromiseSettledResult<unknown> | undefined;
+  const call = (): void => {
+    try {
+      result ??= { status: 'fulfilled', value: invoke() };
+    } catch (reason) {
+      result = { status: 'rejected', reason };
+    }
+  };
+  // Before Node 24, a context is kept on the current resource, which a batch shares between its items.
+  new AsyncResource('spillway.attempt').runInAsyncScope(guard, undefined, () => attempt.within(call));
+  if (result === undefined) return invoke();
+  if (result.status === 'rejected') throw result.reason;
+  return result.value;
 }
 
 function guard(work: () => void): void {
