@@ -24,6 +24,6 @@ export function offer<T>(driver: Driver, terms: Terms, task: Task<T>): Offer<T> 
   job.submit();
   const error = job.refusal();
   if (error === undefined) return { accepted: true, settled };
-  if (driver.stacks?.claim(error, job) && !Object.isFrozen(error)) Error.captureStackTrace(error, offer);
+  if (driver.stacks?.claim(error, job) && Object.isExtensible(error)) Error.captureStackTrace(error, offer);
   return { accepted: false, error };
 }

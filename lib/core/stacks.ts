@@ -7,6 +7,9 @@ import type { PoolError } from '../errors.js';
 /** A stack costs as much as ten refusals, and a flood is when the service can least afford that. */
 const MOST_IN_A_SECOND = 100;
 
+/** Microtasks from a capture to its caller, by way of `all` at the most. */
+const HOPS_TO_CALLER = 3;
+
 const nextMicrotask = Promise.resolve();
 
 export class Stacks {
@@ -54,16 +57,15 @@ export class Stacks {
     // By the second, the caller's promise follows this one.
     await nextMicrotask;
     await nextMicrotask;
-    // A listener may have frozen it.
-    for (const error of errors) if (!Object.isFrozen(error)) Error.captureStackTrace(error, this.#capture);
+    // A listener may have frozen or sealed it.
+    for (const error of errors) if (Object.isExtensible(error)) Error.captureStackTrace(error, this.#capture);
     if (--this.#underWay === 0 && this.#afterwards.length > 0) void this.#callBack();
     return finish();
   }
 
   async #callBack(): Promise<void> {
     const callbacks = this.#afterwards.splice(0);
-    await nextMicrotask;
-    await nextMicrotask;
+    for (let left = HOPS_TO_CALLER; left > 0; left--) await nextMicrotask;
     for (const callback of callbacks) callback();
   }
 }
