@@ -1,6 +1,7 @@
 // Everything that is done to a pool besides giving it work.
 import { sleep } from './clocks.mjs';
 import { hit } from './coverage.mjs';
+import { inspect, setPriority } from './diagnosis.mjs';
 import { randomConcurrency, randomKey, randomMaxQueue, randomQuotas, randomRate } from './options.mjs';
 import { Abort, checkReason, OUTCOMES } from './outcomes.mjs';
 import { controlShared } from './shared-controls.mjs';
@@ -42,6 +43,8 @@ const CONTROLS = {
     subject.coolDown(random.below(8), subject.options.perKey && random.oneIn(2) ? randomKey(random) : undefined),
   outage: ({ random, clock }, { circuits }) =>
     circuits.beginOutage(clock.now() + random.below(40), random.pick([undefined, undefined, 'a'])),
+  setPriority,
+  inspect,
   stall: submitAfterStall,
 };
 
@@ -53,6 +56,7 @@ function choose({ random, clock }, subject, isFromCallback) {
   if (subject.allowances.hasCooldowns && random.oneIn(3)) return 'cooldown';
   if (subject.hasLiveLimits && subject.options.quotas && random.oneIn(8)) return 'quotas';
   if (subject.hasLiveLimits && random.oneIn(4)) return random.pick(['concurrency', 'maxQueue', 'rate']);
+  if (random.oneIn(5)) return random.pick(['setPriority', 'inspect']);
   return random.oneIn(10) ? random.pick(['clear', 'stats']) : random.pick(['pause', 'ready', 'ready', 'idle']);
 }
 

@@ -18,15 +18,16 @@ const SHARED_FEATURES =
 const EXPECTED = {
   call: 'run offer acquire wrap map mapSettled all allSettled stream mapLimit mapLimitSettled burst',
   option:
-    'priority maxWait timeout deadline signal retry weight key cost kind concurrency onProgress onError ordered buffer',
+    'priority maxWait timeout deadline signal retry weight key cost kind id concurrency onProgress onError ordered buffer',
   pool: 'reject drop-lowest drop-oldest fifo adaptive-lifo abortGrace rate quotas perKey fair limitsFor retryBudget adaptive cooldown processLimit redisLimit totalTimeout breaker holdSlot reentrant maxEventLoopBusy',
   shared: 'processLimit redisLimit rate update stats close',
   'process limit with': SHARED_FEATURES,
   'redis limit with': SHARED_FEATURES,
   source: 'array iterator async failing left',
-  control: 'abort pause resume ready idle clear close stats concurrency maxQueue rate quotas cooldown outage stall',
+  control:
+    'abort pause resume ready idle clear close stats setPriority inspect concurrency maxQueue rate quotas cooldown outage stall',
   'control from a callback':
-    'abort pause ready idle clear close stats concurrency maxQueue rate quotas cooldown outage',
+    'abort pause ready idle clear close stats setPriority inspect concurrency maxQueue rate quotas cooldown outage',
   charge: 'inCall atEnd late',
   'call from':
     'task abort when after isOverload weight key cost limitsFor onProgress source settled retry concurrency isFailure breaker',
@@ -35,7 +36,7 @@ const EXPECTED = {
     'QUEUE_FULL KEY_QUEUE_FULL EVICTED QUEUE_TIMEOUT CLEARED POOL_CLOSED TASK_TIMEOUT DEADLINE_EXCEEDED CIRCUIT_OPEN OVERLOADED',
   'limit reached':
     'pool key batch shared rate sharedRate quota keyRate keyQuota cooldown retryBudget queue keyQueue buffer sharedQuota sharedKey sharedKeyRate sharedKeyQuota sharedCooldown remoteCooldown',
-  seen: 'attempt retry abandoned adaptation otherKind listenerThrew everySlotBusy poolCooldown keyCooldown',
+  seen: 'attempt moved retry abandoned adaptation otherKind listenerThrew everySlotBusy poolCooldown keyCooldown',
   breaker: 'open half-open reopened closed itemRefused joinedProbe',
   nesting: 'together inTurn leftBehind afterEnd borrowed grandchild afterClose',
   'nested call': 'run offer acquire wrap map mapSettled all allSettled stream',

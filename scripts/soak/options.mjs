@@ -16,6 +16,8 @@ export const randomWeight = (random) => random.pick([1, 1, 1, 2, 3, HEAVIEST]);
 export const randomKey = (random) =>
   random.oneIn(4) ? `rare ${random.below(1e9)}` : random.pick(['a', 'a', 'b', 'c']);
 
+export const randomId = (random) => random.pick(['x', 'y', 'z']);
+
 export const randomCost = (random) => ({ tokens: random.pick([0, 0.5, 1, 3, 3, 10, 25, 500]) });
 export const randomQuotas = (random) => ({
   tokens: { limit: 20 + random.below(200), interval: 2 + random.below(10) },
@@ -134,6 +136,7 @@ export function taskOptions(round, subject) {
   const { random } = round;
   const options = itemOptions(round, subject);
   options.priority = sometimes(random, 2, () => random.pick([-1, 1, 2, random.fraction()]));
+  options.id = sometimes(random, 3, () => randomId(random));
   options.maxWait = sometimes(random, 6, () => random.below(12));
   options.key = sometimes(random, 2, () => randomKey(random));
   options.kind = sometimes(random, 3, () => `kind ${random.below(subject.takesManyKinds ? MANY_KINDS : 2)}`);

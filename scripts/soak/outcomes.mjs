@@ -33,6 +33,7 @@ export function checkReason(reason, submission) {
   if (reason instanceof Failure || reason instanceof Abort) return;
   if (!(reason instanceof PoolError)) fail('an error came that nobody threw', reason);
   hit('error', reason.code);
+  if (submission && reason.id !== submission.options?.id) fail("an error has another task's id", reason);
   if (submission) checkGrounds(submission, reason);
 }
 
