@@ -101,7 +101,7 @@ describe('the stack of a PoolError names the functions that await', () => {
 
   test('a task that a breaker refuses', async () => {
     const pool = makePool({ breaker: {} });
-    for (const _ of range(5)) await pool.run(() => Promise.reject('down')).catch(() => {});
+    for (let left = 5; left > 0; left--) await pool.run(() => Promise.reject('down')).catch(() => {});
     assertNamesCallers(await handleRequest(() => pool.run(assert.fail)), 'CIRCUIT_OPEN');
   });
 
