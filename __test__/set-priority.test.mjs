@@ -109,7 +109,8 @@ test('moving the calls of a wrapped function leaves its later calls alone', asyn
 for (const [overflow, id, priority, evicted] of [
   ['drop-lowest', 'a', -1, 'a'],
   ['drop-lowest', 'c', 9, 'b'],
-  ['drop-oldest', 'a', 0, 'a'],
+  // It has gone to the back, as if it had just arrived.
+  ['drop-oldest', 'a', 0, 'b'],
 ]) {
   test(`${overflow} evicts ${evicted} once ${id} has moved to ${priority}`, async (t) => {
     const clock = virtualClock(t);

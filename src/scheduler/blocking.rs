@@ -84,7 +84,7 @@ impl Scheduler {
 
     /// Of a retry that has its slot, and whose pause is over.
     pub(super) fn blocker_of_retry(&self, key: KeyId, need: Need) -> Option<Blocker> {
-        let of_key = self.queue.find_key(key).and_then(|key| key.limits.block(need)).map(|block| block.by.of_key());
+        let of_key = self.queue.find_key(key).and_then(|key| Some(key.limits.blocker(key.limits.block(need)?)));
         of_key.or_else(|| self.pool_blocker(need))
     }
 
@@ -107,7 +107,7 @@ impl Scheduler {
         } else if own.weight > 0 && !limits.slots.fits(1) {
             Some(Blocker::Concurrency)
         } else {
-            self.next_needs().chain([own]).find_map(|need| limits.block(need)).map(|block| block.by)
+            self.next_needs().chain([own]).find_map(|need| limits.block(need)).map(|block| limits.blocker(block))
         }
     }
 }

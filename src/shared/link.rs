@@ -69,6 +69,10 @@ impl Link {
             let now = clock();
             let mail = hub.exchange(self.account, scheduler.take_demand(if is_stuck { 0 } else { MOST_WANTS }), now);
             let period = (hub.is_polled() || is_stuck).then_some(to_millis(GRANT_KEPT));
+            let ledger = hub.backend.ledger();
+            scheduler.note_shared_cooldown(ledger.cooldown_left(None, now) > 0.0);
+            let cooling_keys: BTreeSet<_> =
+                mail.keys.keys().copied().filter(|key| ledger.cooldown_left(Some(*key), now) > 0.0).collect();
             drop(hub);
             if mail.closed {
                 return scheduler.stop_sharing();
@@ -88,8 +92,9 @@ impl Link {
                     fruitless = 0;
                 }
             }
-            for (want, held) in mail.keys.values() {
-                let has_moved = held.is_some_and(|held| scheduler.hold_key(want, delay(held.until)));
+            for (key, (want, held)) in &mail.keys {
+                let has_moved =
+                    held.is_some_and(|held| scheduler.hold_key(want, delay(held.until), cooling_keys.contains(key)));
                 if has_moved && held_keys.insert((want.key_name(), want.role())) {
                     fruitless = 0;
                 }

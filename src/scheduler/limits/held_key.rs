@@ -8,6 +8,8 @@ use crate::scheduler::sharing::Role;
 pub struct HeldKey {
     /// Of the want that was refused. One that needs less of the key may still ask.
     pub role: Option<Role>,
+    /// Only for saying why.
+    pub is_cooling: bool,
 }
 
 impl Limit for HeldKey {

@@ -134,11 +134,6 @@ codes! {
 
 impl Blocker {
     pub const COUNT: usize = Self::EventLoop as usize + 1;
-
-    /// What the caller is told when it is one of a key's limits.
-    pub fn of_key(self) -> Self {
-        if matches!(self, Self::Cooldown | Self::Breaker) { self } else { Self::Key }
-    }
 }
 
 /// Declares a set of limits, in the order in which they are asked. The set is a `Limit` itself.
@@ -223,7 +218,24 @@ limits! {
     }
 }
 
+impl KeyLimits {
+    /// What the caller is told.
+    pub fn blocker(&self, block: Block) -> Blocker {
+        match block.by {
+            Blocker::Shared if self.shared.is_cooling => Blocker::Cooldown,
+            Blocker::Cooldown | Blocker::Breaker => block.by,
+            _ => Blocker::Key,
+        }
+    }
+}
+
 impl Limits {
+    /// What the caller is told.
+    pub fn blocker(&self, block: Block) -> Blocker {
+        let is_cooling = block.by == Blocker::Shared && self.permits.as_ref().is_some_and(|permits| permits.is_cooling);
+        if is_cooling { Blocker::Cooldown } else { block.by }
+    }
+
     /// Whether nothing but a permit is missing, if that.
     pub fn allow_locally(&self, need: Need) -> bool {
         self.block(need).is_none_or(|block| block.by == Blocker::Shared)

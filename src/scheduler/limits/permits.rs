@@ -43,6 +43,8 @@ pub struct Permits {
     /// When the shared windows allow a start, if nobody will say so.
     pub ask_again_at: Option<Millis>,
     pub polls_at: Option<Millis>,
+    /// Only for saying why there is no permit.
+    pub is_cooling: bool,
 }
 
 impl Permits {

@@ -135,7 +135,8 @@ impl Keys {
         }
         if next.is_none() && key.queued > 0 {
             // Without a block, it is a retry that goes first and is held back itself.
-            let by = block.or_else(|| key.limits.block(Need::of(0))).map_or(Blocker::Key, |block| block.by.of_key());
+            let by =
+                block.or_else(|| key.limits.block(Need::of(0))).map_or(Blocker::Key, |block| key.limits.blocker(block));
             self.held_counts.get_or_insert_default()[by as usize] += key.queued;
             key.hold = Some((by, key.queued));
         }

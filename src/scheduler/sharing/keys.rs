@@ -108,7 +108,7 @@ impl Scheduler {
 
     /// The limit has refused this want for its key. It will say when the key opens, unless that is after `delay`.
     /// Returns whether that has taken anything out of the way.
-    pub fn hold_key(&mut self, want: &Want, delay: Option<Millis>) -> bool {
+    pub fn hold_key(&mut self, want: &Want, delay: Option<Millis>, is_cooling: bool) -> bool {
         let Some(id) = self.id_of(want) else { return false };
         let before = (self.queue.len(), self.queue.update_key(id, |key| key.limits.shared.role));
         let is_special = want.weight > 1 || want.cost() != UNIT_COST;
@@ -119,6 +119,7 @@ impl Scheduler {
         let known = keys.known(id).expect("the key is known");
         known.held_for = held_for.or(known.held_for);
         keys.held += u32::from(!std::mem::replace(&mut known.is_held, true));
+        self.queue.update_key(id, |key| key.limits.shared.is_cooling = is_cooling);
         self.set_hold(id, Some(want.role()));
         self.revoke_claims_of(id);
         self.dispatch();

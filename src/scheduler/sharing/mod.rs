@@ -117,6 +117,10 @@ impl Scheduler {
         self.permits().ask_again_at = delay.map(|delay| self.now + delay);
     }
 
+    pub fn note_shared_cooldown(&mut self, is_cooling: bool) {
+        self.permits().is_cooling = is_cooling;
+    }
+
     /// The limit has no timer of its own, and wants an exchange at least this often while anything waits on it.
     pub fn poll_every(&mut self, period: Option<Millis>) {
         let (now, period) = (self.now, period.filter(|_| self.awaits_permits()));
