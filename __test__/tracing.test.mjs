@@ -65,7 +65,7 @@ function traced(t, options) {
 
 /** Such as 'wait db 0-5 concurrency refused QUEUE_FULL'. */
 function summary({ path, times, attributes }) {
-  const names = ['spillway.task.blocked_by', 'spillway.task.outcome', 'error.type'];
+  const names = ['spillway.blocker', 'spillway.task.outcome', 'error.type'];
   return [path, times.join('-'), ...names.flatMap((name) => attributes[name] ?? [])].join(' ');
 }
 

@@ -49,7 +49,7 @@ function tracingOn(tracer: Tracer): Tracing {
       // It found a free slot. An empty span would only double the size of a trace.
       if (task.attempt === 1 && blockedBy === undefined && ending === undefined) return;
       const attributes = attributesOf(task);
-      if (blockedBy !== undefined) attributes['spillway.task.blocked_by'] = blockedBy;
+      if (blockedBy !== undefined) attributes['spillway.blocker'] = blockedBy;
       const endTime = Date.now();
       const span = tracer.startSpan(`wait ${task.pool}`, { attributes, startTime: endTime - duration });
       if (ending !== undefined) noteEnding(span, ending);
