@@ -1,4 +1,4 @@
-# A version tag publishes. A manual run does everything else, and ends with a dry run. See docs/releasing.md.
+# A version tag publishes. A manual run does everything else, and ends with a dry run. See docs/maintainers/releasing.md.
 name: Release
 
 on:

@@ -1,6 +1,6 @@
 -- One member's whole exchange with a limit: it states all that it holds and wants, and hears what it was granted.
 -- Stating totals, not changes, makes a lost, late or repeated call harmless, and rebuilds whatever Redis has lost.
--- The script is the files of this folder, joined in the order that mod.rs gives. docs/redis-layout.md describes the keys.
+-- The script is the files of this folder, joined in the order that mod.rs gives. docs/maintainers/redis-layout.md describes the keys.
 
 local WEEK = 7 * 24 * 3600 * 1000
 -- No span is longer, so that every time stays a whole number.
