@@ -728,7 +728,10 @@ interface AdviceOptions {
   maxErrorRatio?: number | undefined;
 }
 interface TuneOptions extends AdviceOptions {
-  /** Tried from the lowest, until one hurts the downstream. Default 1, 2, 4 … 256, stopping once past the knee. */
+  /**
+   * Tried from the lowest, until one hurts the downstream. Default 1, 2, 4 … 256, stopping once past the knee, and then up
+   * to four more between the steps around the knee.
+   */
   limits?: readonly number[] | undefined;
   /** For how long each step starts tasks. The first fifth is a warm-up. Default 5 000. */
   duration?: number | undefined;

@@ -76,6 +76,47 @@ test('it finds the knee through uneven latencies and stray errors', async (t) =>
   }
 });
 
+for (const capacity of [3, 6, 10, 12, 24, 45]) {
+  test(`it refines between the steps that double, and finds a capacity of ${capacity}`, async (t) => {
+    const clock = virtualClock(t);
+    const measured = [];
+    const onStep = ({ concurrency }) => measured.push(concurrency);
+    const result = await finish(clock, downstream(clock, { capacity }).call, { onStep });
+    assert.equal(result.concurrency, capacity, result.reason);
+    assert.equal(measured.at(-1), capacity);
+    assert.deepEqual(
+      limitsOf(result),
+      measured.toSorted((a, b) => a - b),
+    );
+  });
+}
+
+test('it refines to within one slot through uneven latencies', async (t) => {
+  const clock = virtualClock(t);
+  for (let seed = 0; seed < 4; seed++) {
+    const random = seededRandom(seed);
+    const { call } = downstream(clock, { capacity: 12, latency: () => 35 + random.below(30) });
+    const { concurrency, reason } = await finish(clock, call, { duration: 5_000 });
+    assert.ok(Math.abs(concurrency - 12) <= 1, `seed ${seed}: ${reason}`);
+  }
+});
+
+test('it refines below a step that failed, and never goes above that', async (t) => {
+  const clock = virtualClock(t);
+  const { call, seen } = downstream(clock, { capacity: 11, refuses: true });
+  const result = await finish(clock, call);
+  assert.deepEqual(limitsOf(result), [1, 2, 4, 8, 10, 11, 12, 16]);
+  assert.deepEqual([result.concurrency, seen.peak], [11, 16]);
+});
+
+test('it stops refining when the downstream has broken', async (t) => {
+  const clock = virtualClock(t);
+  let isBroken = false;
+  const task = () => (isBroken ? Promise.reject(new Error('down')) : clock.sleep(50));
+  const result = await finish(clock, task, { onStep: ({ concurrency }) => (isBroken ||= concurrency === 16) });
+  assert.deepEqual(limitsOf(result), [1, 2, 4, 8, 16, 24, 32]);
+});
+
 test('with no knee it goes up to 256 and says so', async (t) => {
   const clock = virtualClock(t);
   const result = await finish(clock, () => clock.sleep(400));

@@ -9,7 +9,7 @@ The target is an http:// or https:// URL, where any answer but 2xx is an error,
 or the path of a module whose default export is a task: ({ signal }) => Promise.
 
 Measuring:
-  --limits 4,8,12        Limits to try (default 1, 2, 4 ... 256, until past the knee)
+  --limits 4,8,12        Limits to try (default 1, 2, 4 ... 256, then closer to the knee)
   --duration TIME        Length of each step, warm-up included (default ${DEFAULTS.duration / 1000}s)
   --timeout TIME         A call that takes longer is an error (default ${DEFAULTS.timeout / 1000}s)
 

@@ -8,14 +8,13 @@ const BAR_WIDTH = 20;
 /** On stderr: a line for each finished step and, on a terminal, one that follows the step under way. */
 export class Progress {
   readonly #calls: Calls;
-  readonly #limits: number[];
   readonly #duration: number;
   readonly #timer: NodeJS.Timeout | undefined;
+  #step = 1;
   #start = { time: performance.now(), ended: 0, failed: 0 };
 
-  constructor(name: string, limits: readonly number[], duration: number, calls: Calls) {
+  constructor(name: string, duration: number, calls: Calls) {
     this.#calls = calls;
-    this.#limits = [...limits];
     this.#duration = duration;
     console.error(`Tuning ${name}, ${amount(duration / 1000)} s a step`);
     if (process.stderr.isTTY && process.env.TERM !== 'dumb') {
@@ -28,7 +27,7 @@ export class Progress {
     console.error(
       `limit ${concurrency}: ${amount(throughput)} tasks/s, p95 ${amount(p95)} ms, ${percent(errorRatio)} errors`,
     );
-    this.#limits.shift();
+    this.#step++;
     this.#start = { time: performance.now(), ended: this.#calls.ended, failed: this.#calls.failed };
   }
 
@@ -42,7 +41,7 @@ export class Progress {
     const share = (performance.now() - time) / this.#duration;
     const bar = '#'.repeat(Math.min(1, share) * BAR_WIDTH).padEnd(BAR_WIDTH, '-');
     const counts = `${this.#calls.ended - ended} calls, ${this.#calls.failed - failed} errors`;
-    this.#show(`limit ${this.#limits[0]}: [${bar}] ${counts}${share > 1 ? ', finishing' : ''}`);
+    this.#show(`step ${this.#step}: [${bar}] ${counts}${share > 1 ? ', finishing' : ''}`);
   }
 
   #show(line: string): void {

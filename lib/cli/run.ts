@@ -1,6 +1,5 @@
 import { resolve } from 'node:path';
 import { recommend, tune, type TuneStep } from 'spillway';
-import { DEFAULTS } from '../tune/defaults.js';
 import { Calls } from './calls.js';
 import { checkChartFile, writeChartFile } from './chart-file.js';
 import { asChart } from './chart.js';
@@ -40,7 +39,7 @@ async function measure(target: Target, options: Flags['options']): Promise<Measu
   // Not `once`: under npx, one Ctrl-C arrives twice.
   process.on('SIGINT', () => interrupt.abort());
   const calls = new Calls();
-  const progress = new Progress(target.name, options.limits ?? DEFAULTS.limits, options.duration, calls);
+  const progress = new Progress(target.name, options.duration, calls);
   const steps: TuneStep[] = [];
   const onStep = (step: TuneStep): void => {
     steps.push(step);
@@ -53,6 +52,7 @@ async function measure(target: Target, options: Flags['options']): Promise<Measu
   } finally {
     progress.stop();
   }
+  steps.sort((a, b) => a.concurrency - b.concurrency);
   return { steps, errors: calls.errors.map(([error, count]) => ({ error, count })), interrupted: signal.aborted };
 }
 

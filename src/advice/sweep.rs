@@ -1,6 +1,6 @@
-//! When to stop measuring. One error in fifty tasks is above 1% and proves nothing, so errors are judged by count.
+//! What to measure next, and when to stop. One error in fifty tasks is above 1% and proves nothing, so errors are judged by count.
 
-use super::{Step, choose};
+use super::{NOISE, Step, choose};
 
 /// Errors are plain when chance would give as many less often than this.
 const CHANCE: f64 = 1e-4;
@@ -53,4 +53,20 @@ pub fn is_past_knee(steps: &[Step], max_error_ratio: f64) -> bool {
         1 => growth < STANDSTILL && last.p95 > previous.p95 * GROWTH,
         _ => growth < GROWTH,
     }
+}
+
+/// A limit between the steps around the knee that may do better than they did. `steps` are in order of limit.
+pub fn refinement(steps: &[Step], max_error_ratio: f64) -> Option<f64> {
+    let index = choose(steps, max_error_ratio)?;
+    let (lower, chosen, upper) = (steps[index.saturating_sub(1)], steps[index], *steps.get(index + 1)?);
+    let limit = if upper.is_healthy(max_error_ratio) && upper.throughput >= chosen.throughput * (1.0 - NOISE) {
+        // The slots that would give the best throughput, if each were as fast as below the knee.
+        chosen.throughput.max(upper.throughput) * lower.concurrency / lower.throughput
+    } else {
+        // The figures of a step that went wrong do not say where that began.
+        (chosen.concurrency + upper.concurrency) / 2.0
+    };
+    let limit = limit.round();
+    let is_new = [lower, chosen, upper].iter().all(|step| (limit - step.concurrency).abs() > limit * NOISE / 2.0);
+    (is_new && lower.concurrency < limit && limit < upper.concurrency).then_some(limit)
 }

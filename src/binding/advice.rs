@@ -56,6 +56,11 @@ impl Adviser {
     pub fn is_past_knee(&self, steps: Vec<TuneStep>) -> bool {
         sweep::is_past_knee(&convert(steps), self.max_error_ratio)
     }
+
+    #[napi(catch_unwind)]
+    pub fn refinement(&self, steps: Vec<TuneStep>) -> Option<f64> {
+        sweep::refinement(&convert(steps), self.max_error_ratio)
+    }
 }
 
 fn convert(steps: Vec<TuneStep>) -> Vec<Step> {
