@@ -1,24 +1,19 @@
 import { now } from '../clock.js';
-import { PoolError } from '../errors.js';
-import { checkVerdict, describe } from '../options/check.js';
-import { exactPause } from '../options/retry.js';
 import type { Terms } from '../options/terms.js';
 import { Blocker, Outcome, Reason } from '../protocol.js';
 import type { Cost } from '../types.js';
-import { warn } from '../warnings.js';
 import { Bill } from './bill.js';
 import { Context } from './context.js';
-import { diagnose } from './diagnosis.js';
 import type { Driver } from './driver.js';
-import { errorOfRun } from './failures.js';
+import { errorOfRun, warnAbandoned } from './failures.js';
+import { diagnose } from './health.js';
 import { type Job, kindOf, stopIfUnwanted, stopRun } from './job.js';
 import { NO_KEY } from './keys.js';
 import { runWithin } from './nesting.js';
+import { planRetry } from './retry.js';
 import { afterTurn, isTurnOverdue } from './turns.js';
 
 const BRIEF_CALL = 20;
-/** Each timeout has the one before as its `cause`. Endless retries must not make an endless chain. */
-const LONGEST_CHAIN = 16;
 /** The id of a run that the scheduler does not know of yet. */
 const ON_CREDIT = -1;
 
@@ -188,13 +183,10 @@ export class Run {
 
   abandon(): void {
     if (this.#phase !== Phase.Overrunning) return;
-    const { kind, id } = this.terms as Terms;
-    const message =
-      `A task of '${this.#driver.name}' ignored its abort for longer than abortGrace and was abandoned ` +
-      `(kind ${describe(kind)}${id === undefined ? '' : `, id ${describe(id)}`})`;
+    const terms = this.terms as Terms;
     this.#driver.send.abandoned(this.id);
     this.#stopWaiting();
-    warn('SPILLWAY_TASK_ABANDONED', message);
+    warnAbandoned(this.#driver.name, terms);
   }
 
   crash(error: Error): void {
@@ -329,8 +321,6 @@ export class Run {
     if (job === undefined || this.#phase === Phase.Overrunning) return;
     // The attempt failed while this was on its way, and the scheduler holds the retry back until it has settled.
     if (context === undefined) return this.#driver.send.settled(this.id);
-    if (this.attempts > LONGEST_CHAIN && this.lastError instanceof PoolError)
-      Reflect.deleteProperty(this.lastError, 'cause');
     const error = errorOfRun(job, this, Reason.TaskTimeout);
     this.#phase = Phase.Overrunning;
     Context.abort(context, error);
@@ -339,26 +329,12 @@ export class Run {
 
   #failed(job: Job, outcome: Outcome, error: unknown): void {
     const { retry } = job.terms;
-    const { key } = this;
-    let wantsRetry = retry !== undefined && this.attempts <= retry.retries;
-    let pause: number | undefined;
-    try {
-      wantsRetry &&= checkVerdict('retry.when', retry?.when(error, this.attempts));
-      if (wantsRetry || retry?.cooldown !== undefined) pause = exactPause(retry?.after?.(error));
-    } catch (hookError) {
-      [wantsRetry, error, outcome] = [false, hookError, Outcome.Failed];
-    }
-    const cooldown = retry?.cooldown === 'key' && key === undefined ? undefined : retry?.cooldown;
-    if (cooldown !== undefined && pause !== undefined && pause < Infinity) {
-      if (cooldown === 'shared') this.#driver.shared?.coolDownAll(pause);
-      // The cooldown and the pause count from one reading of the clock, so that they end together.
-      this.#driver.coolDown(pause, cooldown === 'key' ? key : undefined);
-    } else if (wantsRetry) {
-      this.#driver.send.clock(now());
-    }
+    if (retry === undefined) return this.#end(job, outcome, error);
+    const { wantsRetry, pause, hookFailure } = planRetry(this.#driver, retry, this, error);
     // A hook may have aborted the task.
     if (this.#job !== job) return;
-    if (retry === undefined || !wantsRetry) return this.#end(job, outcome, error);
+    if (hookFailure !== undefined) return this.#end(job, Outcome.Failed, hookFailure.error);
+    if (!wantsRetry) return this.#end(job, outcome, error);
     this.lastError = error;
     this.#lastOutcome = outcome;
     if (!retry.holdSlot) this.#rest(job.terms.priority);
