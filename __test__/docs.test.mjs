@@ -1,28 +1,17 @@
 // Every ts and js block of the manual is a whole program: it is type-checked against the published types and run.
-// What it prints must be what its `// => ` comments say. A block that reads REDIS_URL gets a server of its own.
+// What it prints must be what its `// => ` comments say. A block that reads REDIS_URL, DATABASE_URL or the like
+// gets a server of its own, from support/services.mjs.
 import assert from 'node:assert/strict';
 import { execFile } from 'node:child_process';
-import { mkdirSync, mkdtempSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { after, before, describe, test } from 'node:test';
 import { promisify } from 'node:util';
 import ts from 'typescript';
 import { root } from '../scripts/commands.mjs';
-import { pages, readPage } from './support/manual.mjs';
-import { needsRedis, startRedis } from './support/redis.mjs';
-
-const FRAMEWORKS = ['express', 'fastify', 'koa', 'hono', '@hono', '@nestjs'];
-
-function blocksOf(page) {
-  const text = readPage(page);
-  return [...text.matchAll(/^ *```(ts|typescript|js|javascript)\b.*\n([^]*?)^ *```/gm)].map((match) => {
-    const [, language, code] = match;
-    const place = `${page}:${text.slice(0, match.index).split('\n').length}`;
-    const name = place.replace(/\W/g, '-');
-    return { place, code, source: `${name}.m${language[0]}s`, compiled: `out/${name}.mjs` };
-  });
-}
+import { blocksOf, makeProject } from './support/blocks.mjs';
+import { pages } from './support/manual.mjs';
+import { needsOf, startServices } from './support/services.mjs';
 
 const blocks = pages.flatMap(blocksOf);
 
@@ -32,15 +21,12 @@ describe('code in the manual', () => {
 
   before(() => {
     assert.notEqual(blocks.length, 0);
-    project = mkdtempSync(join(tmpdir(), 'spillway-docs-'));
-    mkdirSync(join(project, 'node_modules'));
-    symlinkSync(root, join(project, 'node_modules/spillway'), 'junction');
-    for (const name of [...FRAMEWORKS, 'prom-client', '@opentelemetry', '@types']) {
-      symlinkSync(join(root, 'node_modules', name), join(project, 'node_modules', name), 'junction');
-    }
+    project = makeProject();
+    // pg ships no types.
+    writeFileSync(join(project, 'pg.d.ts'), "declare module 'pg';");
     for (const { source, code } of blocks) writeFileSync(join(project, source), code);
     program = ts.createProgram(
-      blocks.map(({ source }) => join(project, source)),
+      ['pg.d.ts', ...blocks.map(({ source }) => source)].map((name) => join(project, name)),
       {
         strict: true,
         allowJs: true,
@@ -59,8 +45,7 @@ describe('code in the manual', () => {
   after(() => rmSync(project, { recursive: true }));
 
   for (const { place, code, source, compiled } of blocks) {
-    const usesRedis = code.includes('REDIS_URL');
-    test(place, usesRedis ? needsRedis : {}, async (t) => {
+    test(place, needsOf(code), async (t) => {
       const file = program.getSourceFile(join(project, source));
       const problems = ts.getPreEmitDiagnostics(program, file);
       assert.deepEqual(
@@ -69,12 +54,12 @@ describe('code in the manual', () => {
       );
 
       program.emit(file);
-      const redis = usesRedis ? await startRedis() : undefined;
-      t.after(() => redis?.stop());
-      const env = { ...process.env, REDIS_URL: redis?.url };
+      const { env, cwd = root, verify } = await startServices(t, code);
+      const options = { cwd, env: { ...process.env, ...env }, timeout: 60_000 };
       const run = promisify(execFile);
-      const { stdout } = await run(process.execPath, [join(project, compiled)], { cwd: root, env, timeout: 60_000 });
+      const { stdout } = await run(process.execPath, [join(project, compiled)], options);
       assert.equal(stdout, [...code.matchAll(/\/\/ => (.*\n)/g)].map(([, line]) => line).join(''));
+      verify();
     });
   }
 });
