@@ -18,7 +18,7 @@ test("npm/ has each target's package, at the main package's version", () => {
   const expected = main.napi.targets.map(parseTriple).map(({ platformArchABI, platform, arch, abi }) => {
     const binary = `${main.napi.binaryName}.${platformArchABI}.node`;
     return {
-      name: `${main.name}-${platformArchABI}`,
+      name: `${main.napi.packageName}-${platformArchABI}`,
       version: main.version,
       main: binary,
       files: [binary],
@@ -31,4 +31,11 @@ test("npm/ has each target's package, at the main package's version", () => {
   const fields = Object.keys(expected[0]);
   const actual = platforms.map((manifest) => Object.fromEntries(fields.map((field) => [field, manifest[field]])));
   assert.deepEqual(actual.toSorted(byName), expected.toSorted(byName));
+});
+
+test("the platforms' packages have a scope, since npm may refuse their names as spam without one", () => {
+  assert.deepEqual(
+    platforms.filter(({ name }) => !name.startsWith('@spillway/')),
+    [],
+  );
 });

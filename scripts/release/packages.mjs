@@ -8,7 +8,8 @@ const manifestIn = (...folder) => JSON.parse(readFileSync(join(root, ...folder, 
 export const main = manifestIn();
 export const platforms = readdirSync(join(root, 'npm')).map((platform) => manifestIn('npm', platform));
 
-export const tarballName = ({ name, version }) => `${name}-${version}.tgz`;
+/** As `npm pack` names it: `@scope/name` becomes `scope-name`. */
+export const tarballName = ({ name, version }) => `${name.replace(/^@(.+)\//, '$1-')}-${version}.tgz`;
 
 /** Ends the process if there are any problems, and names them all. */
 export function refuseIfAny(problems) {

@@ -8,7 +8,7 @@ export async function startRegistry() {
   const documents = new Map();
   const tarballs = new Map();
 
-  function publish(name, { versions, 'dist-tags': tags, _attachments: attachments }) {
+  function publish(name, { access, versions, 'dist-tags': tags, _attachments: attachments }) {
     const document = documents.get(name) ?? { name, versions: {}, 'dist-tags': {} };
     const [[version, manifest]] = Object.entries(versions);
     if (version in document.versions) return [403];
@@ -18,12 +18,12 @@ export async function startRegistry() {
     for (const [file, { data }] of Object.entries(attachments)) {
       tarballs.set(`${name}/-/${file}`, Buffer.from(data, 'base64'));
     }
-    registry.uploads.push({ name, manifest, tags });
+    registry.uploads.push({ name, manifest, tags, access });
     return [201];
   }
 
   async function answer(request) {
-    const path = request.url.slice(1);
+    const path = decodeURIComponent(request.url.slice(1));
     const body = request.method === 'PUT' && (await json(request));
     if (registry.refuses(request.method, path)) return [403];
     if (body) return publish(path, body);

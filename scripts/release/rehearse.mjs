@@ -91,8 +91,10 @@ describe('a release', { concurrency: 2 }, () => {
       assert.deepEqual(published(), NAMES);
     });
 
-    await t.test('each package is `latest`, names the repository and has no scripts', () => {
-      for (const { manifest, tags } of registry.uploads) {
+    await t.test('each package is public and `latest`, names the repository and has no scripts', () => {
+      for (const { manifest, tags, access } of registry.uploads) {
+        // A scoped package is private by default.
+        assert.equal(access, 'public');
         assert.deepEqual(tags, { latest: '1.2.3' });
         assert.equal(manifest.repository.url, 'git+https://example.com/owner/name.git');
         assert.equal(manifest.scripts, undefined);
@@ -160,7 +162,7 @@ describe('a release', { concurrency: 2 }, () => {
         './dist/index.js is missing: run `npm run build`',
         'spillway.darwin-x64.node is missing or empty',
         'spillway.linux-arm64-musl.node is missing or empty',
-        'spillway-win32-x64-msvc is at 1.2.2, but spillway is at 1.2.3\n',
+        '@spillway/core-win32-x64-msvc is at 1.2.2, but spillway is at 1.2.3\n',
       ].join('\n  '),
     });
     assert.deepEqual(readdirSync(tarballs), []);

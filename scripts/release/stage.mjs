@@ -42,7 +42,7 @@ function writeManifest(folder, manifest) {
 
 function stagePlatform(manifest) {
   const folder = join(scratch, manifest.name);
-  mkdirSync(folder);
+  mkdirSync(folder, { recursive: true });
   copyFileSync(join(binaries, manifest.main), join(folder, manifest.main));
   copyFileSync(join(root, 'LICENSE'), join(folder, 'LICENSE'));
   writeManifest(folder, manifest);
