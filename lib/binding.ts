@@ -17,9 +17,12 @@ function load(): typeof Binding {
       `spillway could not load its native binary for ${process.platform}-${process.arch}. ` +
         'A binary built for another operating system, processor or C library (glibc, musl) does not load here, ' +
         'and a bundler has to leave spillway external or copy its .node file. ' +
-        'Install Rust (https://rustup.rs) and install spillway again from its git repository, which builds one; ' +
-        'in a checkout, run `npm run build`. ' +
-        'If it came from a registry, just install it again on this platform, with optional dependencies.',
+        // Without the uninstall, npm finds the package up to date and does nothing.
+        'To replace the binary, run `npm uninstall spillway`, and then one of these on this machine:\n' +
+        '  npm install --allow-git=root git+file:///path/to/spillway   (builds it; needs Rust, https://rustup.rs)\n' +
+        '  npm install /path/to/spillway/spillway-VERSION.tgz   (made by `npm pack` on the same platform)\n' +
+        'If it came from a registry, install it from there again, with optional dependencies. ' +
+        'In a clone of spillway, run `npm run build`.',
       { cause },
     );
   }
