@@ -1,10 +1,12 @@
-// Installs the package outside the checkout, as its users do: from the tarball with no Rust, and from git (HEAD).
+// Follows the README outside the checkout, with the npm on PATH: installs from the tarball with no Rust, installs from
+// git (HEAD), and runs `npm start` in a fresh clone.
 import assert from 'node:assert/strict';
 import { execFileSync, spawnSync } from 'node:child_process';
 import { copyFileSync, cpSync, readdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
-import { join, resolve } from 'node:path';
+import { dirname, join, resolve } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { npm, root, run, runTool } from './commands.mjs';
+import { argumentsOf, GIT_LINE, NPMRC_FOR_GIT, TARBALL_LINE } from './install-instructions.mjs';
 import { makeFolder, pack, QUIETLY, userEnv } from './scratch.mjs';
 
 function pathWithoutRust() {
@@ -35,45 +37,70 @@ function checkCommand(options) {
   assert.equal(JSON.parse(report).concurrency, 3);
 }
 
-/** Installs `spec` in a new project and uses it, then does so again from the lockfile. Returns the project. */
-function checkInstall(name, spec, env) {
+function installAndUse(npmArguments, options) {
+  npm([...npmArguments, ...QUIETLY], options);
+  run(process.execPath, ['consumer.mjs'], options);
+  checkCommand(options);
+}
+
+/** Installs in a new project, and then again from the lockfile. Only the second has the `npmrc`. */
+function checkInstall(name, { install, npmrc = '', env }) {
   console.log(`Installing from ${name}`);
   const options = { cwd: makeFolder(name), env: { ...userEnv, ...env } };
   writeFileSync(join(options.cwd, 'package.json'), '{ "private": true }');
   copyFileSync(join(root, 'scripts/consumer.mjs'), join(options.cwd, 'consumer.mjs'));
-  for (const command of [['install', spec], ['ci']]) {
-    npm([...command, ...QUIETLY], options);
-    run(process.execPath, ['consumer.mjs'], options);
-    checkCommand(options);
-  }
-  return options.cwd;
+  installAndUse(install, options);
+  writeFileSync(join(options.cwd, '.npmrc'), npmrc);
+  installAndUse(['ci'], options);
+  return options;
 }
 
 /** Adds the optional peers, each at the oldest version that the package claims to work with. */
-function checkPeers(project) {
-  const options = { cwd: project, env: userEnv };
+function checkPeers(options) {
   const { peerDependencies } = JSON.parse(readFileSync(join(root, 'package.json'), 'utf8'));
   const oldest = Object.entries(peerDependencies).map(([name, range]) => `${name}@${range.replace(/^\D+/, '')}`);
   npm(['install', ...oldest, ...QUIETLY], options);
   run(process.execPath, ['consumer.mjs', '--with-peers'], options);
 }
 
-function checkMissingBinary(project) {
-  const installed = join(project, 'node_modules/spillway');
+/** Removes the binary, and follows the error's advice as far as that needs no further build. */
+function checkMissingBinary(options, installTarball) {
+  const installed = join(options.cwd, 'node_modules/spillway');
   for (const name of readdirSync(installed)) if (name.endsWith('.node')) rmSync(join(installed, name));
-  const { stdout } = spawnSync(
+  const { stdout: message } = spawnSync(
     process.execPath,
     ['-e', "try { require('spillway') } catch (error) { console.log(error.message) }"],
-    { cwd: project, encoding: 'utf8' },
+    { ...options, encoding: 'utf8' },
   );
-  assert.match(stdout, new RegExp(`binary for ${process.platform}-${process.arch}.*Install Rust`));
+  const expected = [
+    `binary for ${process.platform}-${process.arch}`,
+    'npm uninstall spillway',
+    GIT_LINE,
+    TARBALL_LINE.replace(/[^-]+(?=\.tgz)/, 'VERSION'),
+  ];
+  for (const words of expected) assert.ok(message.includes(words), `"${words}" is not in: ${message}`);
+  npm(['uninstall', 'spillway', ...QUIETLY], options);
+  installAndUse(installTarball, options);
+}
+
+function checkStartInFreshClone(env) {
+  console.log('Starting in a fresh clone');
+  const clone = makeFolder('clone');
+  run('git', ['clone', '--quiet', root, clone]);
+  npm(['start', ...QUIETLY], { cwd: clone, env: { ...userEnv, ...env } });
 }
 
 const tarball = pack();
 runTool('publint/src/cli.js', ['run', tarball, '--strict']);
 runTool('@arethetypeswrong/cli/dist/index.js', [tarball]);
-const project = checkInstall('tarball', tarball, { PATH: pathWithoutRust() });
+
+const installTarball = argumentsOf(TARBALL_LINE, dirname(tarball));
+const project = checkInstall('tarball', { install: installTarball, env: { PATH: pathWithoutRust() } });
+checkMissingBinary(project, installTarball);
 checkPeers(project);
-checkMissingBinary(project);
-checkInstall('git', `git+${pathToFileURL(resolve(root))}`, { CARGO_TARGET_DIR: copyOfCargoCache() });
-console.log('Both installs work.');
+
+const withCargoCache = { CARGO_TARGET_DIR: copyOfCargoCache() };
+const installFromGit = argumentsOf(GIT_LINE, pathToFileURL(resolve(root)).pathname);
+checkInstall('git', { install: installFromGit, npmrc: NPMRC_FOR_GIT, env: withCargoCache });
+checkStartInFreshClone(withCargoCache);
+console.log('Both installs and `npm start` work.');
