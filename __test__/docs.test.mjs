@@ -22,11 +22,9 @@ describe('code in the manual', () => {
   before(() => {
     assert.notEqual(blocks.length, 0);
     project = makeProject();
-    // pg ships no types.
-    writeFileSync(join(project, 'pg.d.ts'), "declare module 'pg';");
     for (const { source, code } of blocks) writeFileSync(join(project, source), code);
     program = ts.createProgram(
-      ['pg.d.ts', ...blocks.map(({ source }) => source)].map((name) => join(project, name)),
+      blocks.map(({ source }) => join(project, source)),
       {
         strict: true,
         allowJs: true,
