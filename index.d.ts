@@ -202,7 +202,7 @@ interface RetryOptions {
   /** Draw each pause evenly between 0 and its length. Default true. */
   jitter?: boolean | undefined;
   /**
-   * Default: TASK_TIMEOUT and every thrown value but another pool's refusal.
+   * Default: TASK_TIMEOUT and every thrown value but another pool's refusal and an error of `charge`.
    * An abort or a deadline is never retried.
    */
   when?: ((error: unknown, attempt: number) => boolean) | undefined;

@@ -200,3 +200,15 @@ describe('bad input', () => {
     assert.deepEqual(pool.quotas, quotas);
   });
 });
+
+test('a bad charge is named as such, and does not repeat the call', async (t) => {
+  const pool = makePool({ quotas: { tokens: { limit: 100, interval: 1_000 } }, retry: { retries: 3, delay: 0 } });
+  for (const [cost, message] of [
+    [{ tokens: NaN }, /`charge\(cost\).tokens`/],
+    [{ words: 1 }, /got 'words'/],
+  ]) {
+    const task = t.mock.fn(({ charge }) => charge(cost));
+    await assert.rejects(pool.run(task), message);
+    assert.equal(task.mock.callCount(), 1);
+  }
+});

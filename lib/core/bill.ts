@@ -1,5 +1,4 @@
 import { now } from '../clock.js';
-import { checkCost } from '../options/quotas.js';
 import type { Cost } from '../types.js';
 import type { Driver } from './driver.js';
 import { NO_KEY } from './keys.js';
@@ -35,7 +34,7 @@ export class Bill {
 
   charge(cost: Cost): void {
     const names = this.#driver.quotaNames();
-    this.#real = names.amountsOf(checkCost(cost), this.#real ?? names.amountsOf(this.#estimate));
+    this.#real = names.amountsOf(cost, this.#real ?? names.amountsOf(this.#estimate));
     if (this.#calledAt !== undefined) this.#correct(this.#calledAt, this.#real);
   }
 

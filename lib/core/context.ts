@@ -1,4 +1,5 @@
 import { checkCost } from '../options/quotas.js';
+import { notWorthRetrying } from '../options/retry.js';
 import type { Cost, TaskContext } from '../types.js';
 import { Bill } from './bill.js';
 import type { Driver } from './driver.js';
@@ -26,7 +27,15 @@ export class Context implements TaskContext {
   /** A getter, so that it may be destructured. */
   get charge(): (cost: Cost) => void {
     const payee = this.#payee;
-    return (cost) => (payee instanceof Bill ? payee.charge(cost) : payee.quotaNames().check(checkCost(cost)));
+    return (given) => {
+      try {
+        const cost = checkCost(given, 'charge(cost)');
+        if (payee instanceof Bill) payee.charge(cost);
+        else payee.quotaNames().check(cost);
+      } catch (error) {
+        throw notWorthRetrying(error);
+      }
+    };
   }
 
   /** Static, so that tasks do not see it. */

@@ -17,15 +17,15 @@ export function checkQuotas(name: string, quotas: unknown): Quotas | undefined {
   return Object.freeze(checkRecord(name, quotas, (each, rate) => checkRate(rate, each))) as Quotas;
 }
 
-export function checkCost(cost: unknown): Cost {
+export function checkCost(cost: unknown, name = 'cost'): Cost {
   if (typeof cost !== 'object' || cost === null || Symbol.iterator in cost) {
-    throw wrongType('cost', 'an object with an amount for each quota', cost);
+    throw wrongType(name, 'an object with an amount for each quota', cost);
   }
   const copy: Record<string, unknown> = { ...cost };
   for (const quota in copy) {
     const amount = copy[quota];
     // An amount that is missing, such as from a response with no usage, must not pass for 1.
-    if (!(typeof amount === 'number' && amount >= 0 && amount < Infinity)) checkFinite(`cost.${quota}`, amount, 0);
+    if (!(typeof amount === 'number' && amount >= 0 && amount < Infinity)) checkFinite(`${name}.${quota}`, amount, 0);
   }
   return copy as Cost;
 }

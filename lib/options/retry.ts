@@ -43,7 +43,7 @@ export function parseRetry(value: number | RetryOptions): RetryPolicy | undefine
     maxDelay: checkDuration('retry.maxDelay', maxDelay),
     jitter: checkBoolean('retry.jitter', jitter),
     holdSlot: checkBoolean('retry.holdSlot', holdSlot),
-    when: checkHook('retry.when', when) ?? isNoRefusal,
+    when: checkHook('retry.when', when) ?? isWorthRetrying,
     after: checkHook('retry.after', after),
     cooldown: cooldown === undefined ? undefined : checkChoice('retry.cooldown', cooldown, COOLDOWNS),
   };
@@ -52,9 +52,17 @@ export function parseRetry(value: number | RetryOptions): RetryPolicy | undefine
   return retries === 0 && cooldown === undefined ? undefined : policy;
 }
 
+const badCharges = new WeakSet<Error>();
+
+/** For an error of `charge`. The call has been made and paid for by then, and another would end the same way. */
+export function notWorthRetrying(error: unknown): unknown {
+  if (error instanceof Error) badCharges.add(error);
+  return error;
+}
+
 /** Retrying a refusal would add to the overload that caused it. */
-function isNoRefusal(error: unknown): boolean {
-  return !isRefusal(error);
+function isWorthRetrying(error: unknown): boolean {
+  return !isRefusal(error) && !badCharges.has(error as Error);
 }
 
 export function parseCooldown(
