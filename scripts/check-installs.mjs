@@ -2,12 +2,20 @@
 // git (HEAD), and runs `npm start` in a fresh clone.
 import assert from 'node:assert/strict';
 import { execFileSync, spawnSync } from 'node:child_process';
-import { copyFileSync, cpSync, readdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import { copyFileSync, readdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { dirname, join, resolve } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { npm, root, run, runTool } from './commands.mjs';
 import { argumentsOf, GIT_LINE, NPMRC_FOR_GIT, TARBALL_LINE } from './install-instructions.mjs';
 import { makeFolder, pack, QUIETLY, userEnv } from './scratch.mjs';
+
+// The addon is compiled three times more. What is tried here is npm, and the tarball has the optimised binary.
+const QUICK_BUILD = {
+  CARGO_TARGET_DIR: resolve(root, process.env.CARGO_TARGET_DIR ?? 'target', 'installs'),
+  CARGO_PROFILE_RELEASE_OPT_LEVEL: '0',
+  CARGO_PROFILE_RELEASE_LTO: 'off',
+  CARGO_PROFILE_RELEASE_CODEGEN_UNITS: '16',
+};
 
 function pathWithoutRust() {
   const folder = makeFolder('bin');
@@ -17,15 +25,6 @@ function pathWithoutRust() {
       join(folder, program),
     );
   }
-  return folder;
-}
-
-/** Spares compiling the dependencies again. A copy, or Cargo would later take the clone's addon for the checkout's. */
-function copyOfCargoCache() {
-  const folder = makeFolder('target');
-  const cache = resolve(root, process.env.CARGO_TARGET_DIR ?? 'target');
-  const filter = (path) => path !== join(cache, 'debug');
-  cpSync(cache, folder, { recursive: true, preserveTimestamps: true, filter });
   return folder;
 }
 
@@ -99,8 +98,7 @@ const project = checkInstall('tarball', { install: installTarball, env: { PATH: 
 checkMissingBinary(project, installTarball);
 checkPeers(project);
 
-const withCargoCache = { CARGO_TARGET_DIR: copyOfCargoCache() };
 const installFromGit = argumentsOf(GIT_LINE, pathToFileURL(resolve(root)).pathname);
-checkInstall('git', { install: installFromGit, npmrc: NPMRC_FOR_GIT, env: withCargoCache });
-checkStartInFreshClone(withCargoCache);
+checkInstall('git', { install: installFromGit, npmrc: NPMRC_FOR_GIT, env: QUICK_BUILD });
+checkStartInFreshClone(QUICK_BUILD);
 console.log('Both installs and `npm start` work.');
