@@ -184,7 +184,7 @@ describe('bad input', () => {
       await assert.rejects(pool.map([1], assert.fail, { cost: () => cost }), error);
       await assert.rejects(
         pool.run(({ charge }) => charge(cost)),
-        error,
+        { name, message: new RegExp(message.source.replace('`cost', '`charge\\(cost\\)')) },
       );
     });
   }

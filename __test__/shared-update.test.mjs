@@ -145,6 +145,16 @@ onBothKinds('updating shared quotas and limits by key', (test) => {
     await assertHeld(b, { key });
   });
 
+  test("a pool that knew a key before its overrides does not erase the key's use", ONE_SLOT, async ({ a, b }) => {
+    await running(b.pool, { key: 'lasting' });
+    await runs(b.pool, { key });
+    await a.limit.update({ perKey: { limitsFor: () => TOKENS } });
+    await runs(a.pool, { key, cost: { tokens: 60 } });
+    await a.limit.update({ concurrency: 50 });
+    await caughtUp(a, b);
+    await assertTokensLeft(a, 40, { key });
+  });
+
   test('bad input changes nothing', ONE_SLOT, async ({ a, b }) => {
     await assert.rejects(a.limit.update({ perKey: { maxQueue: 1 } }), { name: 'TypeError', message: /maxQueue/ });
     await assert.rejects(a.limit.update({ perKey: { concurrency: 0 } }), /perKey\.concurrency/);

@@ -153,7 +153,8 @@ impl Ledger {
     pub fn take(&mut self, want: &Want, now: Instant) {
         self.whole.holding.add(&Holding { weight: want.weight, at_work: 0, ..want.of_key() });
         if let Some(key) = want.key() {
-            self.change_key(key, now, |counter| counter.holding.add(&want.of_key()));
+            self.set_key_bounds(key, now);
+            self.change_counter(key.name, |counter| counter.holding.add(&want.of_key()));
         }
     }
 
@@ -218,12 +219,18 @@ impl Ledger {
         self.epoch.checked_add(millis(time)?)
     }
 
+    /// Only a want changes a key's limits. A pool that is done with the key may still know it by earlier overrides.
     fn change_key(&mut self, key: &SharedKey, now: Instant, change: impl FnOnce(&mut Counter)) {
-        let (bounds, time) = (self.bounds_for(key), self.since_epoch(now));
-        self.change_counter(key.name, |counter| {
-            bounds.into_iter().for_each(|bounds| counter.set_bounds(&bounds, time));
-            change(counter);
-        });
+        if !self.keys.contains_key(&key.name) {
+            self.set_key_bounds(key, now);
+        }
+        self.change_counter(key.name, change);
+    }
+
+    fn set_key_bounds(&mut self, key: &SharedKey, now: Instant) {
+        if let (Some(bounds), time) = (self.bounds_for(key), self.since_epoch(now)) {
+            self.keys.entry(key.name).or_default().counter.set_bounds(&bounds, time);
+        }
     }
 
     fn change_counter(&mut self, name: KeyName, change: impl FnOnce(&mut Counter)) {
