@@ -57,9 +57,11 @@ class Member {
     this.heardCooldowns.forgetKeys();
   }
 
-  checkNotCooling({ heardCooldown, submittedAt }, key, now) {
+  checkNotCooling({ heardCooldown, heardKeyCooldown, sharedKeys, submittedAt }, key, now) {
     this.cooldowns.check(key, now);
-    this.heardCooldowns.check(key, now, { until: heardCooldown, submittedAt });
+    // A limit that has had no `perKey` for a while had no key to hold back then.
+    const until = sharedKeys === this.whole.keys ? heardKeyCooldown : heardCooldown;
+    this.heardCooldowns.check(key, now, { until, submittedAt });
   }
 
   /** Checks every limit but the rate, and returns the occupancies that the call has entered. */

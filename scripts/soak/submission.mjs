@@ -37,7 +37,8 @@ export class Submission {
     this.rateLog = subject?.rateLog;
     this.quotaLogs = subject?.allowances.quotaLogs;
     this.sharedKeys = subject?.shared?.whole.keys;
-    this.heardCooldown = subject?.shared?.heardCooldowns.until(options?.key);
+    this.heardCooldown = subject?.shared?.heardCooldowns.until();
+    this.heardKeyCooldown = subject?.shared?.heardCooldowns.until(options?.key);
     const retry = this.isPermit ? undefined : (options?.retry ?? subject?.options.retry);
     this.retries = retry?.retries ?? 0;
     this.holdsSlot = retry?.holdSlot !== false;
