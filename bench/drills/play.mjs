@@ -22,7 +22,7 @@ export async function play(drill, { submit, callDownstream, seed }) {
   const arrivals = arrivalsOf(drill, seed);
   const origin = performance.now();
   const now = () => performance.now() - origin;
-  const sleepUntil = (time) => new Promise((resolve) => setTimeout(resolve, Math.ceil(time - now())));
+  const sleepUntil = (time) => new Promise((resolve) => setTimeout(resolve, Math.max(0, Math.ceil(time - now()))));
   const sends = [];
   const faults = [];
   const held = { current: 0, peak: 0 };

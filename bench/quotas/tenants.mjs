@@ -18,7 +18,8 @@ export async function besideFlood(name) {
 
   const quiet = [];
   for (const { time, tenant, isQuiet } of arrivals) {
-    if (time > now()) await sleep(time - now());
+    const early = time - now();
+    if (early > 0) await sleep(early);
     // From when it was due, so that a limiter that holds up the event loop pays for it. Unanswered is never in time.
     const record = { latency: Infinity };
     if (isQuiet) quiet.push(record);

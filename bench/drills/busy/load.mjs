@@ -38,7 +38,9 @@ export async function offerLoad(request, rate, seed) {
 
   const pending = [];
   for (const { time } of arrivals) {
-    while (now() < time) await new Promise((resolve) => setTimeout(resolve, Math.ceil(time - now())));
+    for (let early = time - now(); early > 0; early = time - now()) {
+      await new Promise((resolve) => setTimeout(resolve, Math.ceil(early)));
+    }
     pending.push(send(time));
   }
 
