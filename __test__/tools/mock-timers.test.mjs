@@ -3,6 +3,8 @@ import { setImmediate } from 'node:timers/promises';
 import declareCases from './cases.cjs';
 
 const nextTurn = setImmediate;
+// On a slow machine, a pool leaves the first to the event loop.
+const twoTurns = () => nextTurn().then(() => nextTurn());
 
 declareCases({
   test,
@@ -11,9 +13,9 @@ declareCases({
     install: () => mock.timers.enable({ now: Date.now() }),
     // `tick` runs no microtasks, and a pool sets its timer and acts on it in them.
     async advance(ms) {
-      await nextTurn();
+      await twoTurns();
       mock.timers.tick(ms);
-      await nextTurn();
+      await twoTurns();
     },
     remove: () => mock.timers.reset(),
   },
