@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { runInChild } from './support/child.mjs';
+import { runInChild, runInSlowChild } from './support/child.mjs';
 import { assertNotified, assertUnavailable, assertWorks, connectionsTo } from './support/connecting.mjs';
 import { called, redisSuite, startFleet } from './support/fleet.mjs';
 import { until } from './support/http.mjs';
@@ -184,34 +184,34 @@ describe('a connection that is lost while Redis is well', redisSuite, () => {
   });
 });
 
-describe('handles that were closed', redisSuite, () => {
-  /** Bytes of resident memory that each further handle leaves, in the batch that left least. */
-  async function leftByEach(batchSize, redisOptions) {
-    const { stdout } = await runInChild(
-      async ({ processLimit, redisLimit }, batchSize, redisOptions) => {
-        const { setImmediate } = await import('node:timers/promises');
-        const make = redisOptions ? () => redisLimit('db', redisOptions) : () => processLimit('db', { concurrency: 1 });
-        const sizes = [];
-        for (let batch = 0; batch < 7; batch++) {
-          for (let made = 0; made < batchSize; made += 500) {
-            await Promise.all(Array.from({ length: 500 }, () => make().close()));
-            await setImmediate();
-            if (made % 2000 === 0) globalThis.gc();
-          }
-          sizes.push(process.memoryUsage.rss());
+describe('handles that were closed', { ...redisSuite, timeout: 500_000 }, () => {
+  /** Bytes of resident memory that each further handle leaves. */
+  async function leftByEach(redisOptions) {
+    const { stdout } = await runInSlowChild(async ({ processLimit, redisLimit }, redisOptions) => {
+      const { setImmediate } = await import('node:timers/promises');
+      const make = redisOptions ? () => redisLimit('db', redisOptions) : () => processLimit('db', { concurrency: 1 });
+      async function residentAfter(handles) {
+        for (let made = 0; made < handles; made += 500) {
+          await Promise.all(Array.from({ length: 500 }, () => make().close()));
+          await setImmediate();
+          if (made % 2000 === 0) globalThis.gc();
         }
-        console.log(Math.min(...sizes.slice(2).map((size, index) => size - sizes[index])) / (2 * batchSize));
-      },
-      batchSize,
-      redisOptions,
-    );
-    return Number(stdout);
+        // Node 24 keeps the pages that it has freed, unless it is asked in this way.
+        globalThis.gc({ type: 'major', execution: 'sync', flavor: 'last-resort' });
+        return process.memoryUsage.rss();
+      }
+      // The allocators move by a megabyte or so with no leak, so it takes many handles to see a few bytes each.
+      const handles = 100_000;
+      const before = await residentAfter(20_000);
+      console.log(((await residentAfter(handles)) - before) / handles);
+    }, redisOptions);
+    return Number.parseFloat(stdout);
   }
 
   test('leave no memory behind', async (t) => {
     const fleet = await startFleet(t);
     for (const options of [null, fleet.optionsWith()]) {
-      const bytes = await leftByEach(6000, options);
+      const bytes = await leftByEach(options);
       assert.ok(bytes < 30, `${bytes} bytes each`);
     }
   });

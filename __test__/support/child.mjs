@@ -14,12 +14,17 @@ const V8_FLAGS = ['--expose-gc', '--max-semi-space-size=8'];
 export const runInChild = (main, ...args) => runInChildWith({}, main, ...args);
 
 /** The same, with these environment `variables` added. */
-export async function runInChildWith(variables, main, ...args) {
+export const runInChildWith = (variables, main, ...args) => run(main, args, variables, GIVE_UP_AFTER);
+
+/** As `runInChild`, for a `main` with about a minute of work. */
+export const runInSlowChild = (main, ...args) => run(main, args, {}, 10 * GIVE_UP_AFTER);
+
+async function run(main, args, variables, timeout) {
   const script = `import * as spillway from 'spillway'; await (${main})(spillway, ...${JSON.stringify(args)});`;
   const { stdout, stderr } = await promisify(execFile)(
     process.execPath,
     [...V8_FLAGS, '--input-type=module', '--eval', script],
-    { cwd: new URL('../..', import.meta.url), env: { ...process.env, ...variables }, timeout: GIVE_UP_AFTER },
+    { cwd: new URL('../..', import.meta.url), env: { ...process.env, ...variables }, timeout },
   );
   return { stdout: stdout.trim(), stderr };
 }
