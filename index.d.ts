@@ -112,7 +112,7 @@ interface KeyLimits {
   share?: number | undefined;
 }
 
-type SharedKeyLimits = Pick<KeyLimits, 'concurrency' | 'rate' | 'quotas'>;
+type SharedKeyLimits = Pick<KeyLimits, 'concurrency' | 'rate' | 'quotas' | 'share'>;
 interface SharedLimitOptions {
   concurrency: number;
   rate?: Rate | undefined;
@@ -121,6 +121,8 @@ interface SharedLimitOptions {
   /** Limits for each `key`, counted over all members. A key at its limit delays no other. */
   perKey?:
     | (SharedKeyLimits & {
+        /** As a pool's, over every member: a key gains nothing by more processes, or costlier tasks. Default: false. */
+        fair?: boolean | undefined;
         /** Overrides for one key. It is asked in the thread of the task, so give every member the same one. */
         limitsFor?: ((key: string) => SharedKeyLimits | undefined) | undefined;
       })

@@ -41,9 +41,14 @@ export function limitsOf(key: string, { defaults, limitsFor }: KeyPolicy): FullK
   return parseLimits('perKey.limitsFor()', overrides as KeyLimits, defaults);
 }
 
+export function checkShare(name: string, share: number): number {
+  if (!Number.isFinite(share) || share <= 0) throw wrongNumber(name, 'a finite number above 0', share);
+  return share;
+}
+
 function parseLimits(name: string, limits: KeyLimits, defaults: FullKeyLimits): FullKeyLimits {
   const { concurrency = defaults.concurrency, maxQueue = defaults.maxQueue, share = defaults.share } = limits;
-  if (!Number.isFinite(share) || share <= 0) throw wrongNumber(`${name}.share`, 'a finite number above 0', share);
+  checkShare(`${name}.share`, share);
   const quotas = checkQuotas(`${name}.quotas`, limits.quotas);
   return {
     concurrency: checkLimit(`${name}.concurrency`, concurrency, 1),

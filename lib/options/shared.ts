@@ -2,13 +2,14 @@
 import type { Declaration, SharedQuota, SharedRules, SharedUpdate } from '../binding.js';
 import type { SharedKeyLimits, SharedLimit, SharedLimitOptions } from '../shared/types.js';
 import { MOST_QUOTAS } from '../protocol.js';
-import { checkHook, checkLimit, checkNotAsync, checkOptions, wrongType } from './check.js';
+import { checkBoolean, checkHook, checkLimit, checkNotAsync, checkOptions, wrongType } from './check.js';
+import { checkShare } from './keys.js';
 import { checkConcurrency, checkRate } from './limits.js';
 import { checkQuotas } from './quotas.js';
 
 export const SHARED_OPTIONS = new Set(['concurrency', 'rate', 'quotas', 'perKey']);
-const KEY_LIMITS = new Set(['concurrency', 'rate', 'quotas']);
-const PER_KEY = new Set([...KEY_LIMITS, 'limitsFor']);
+const KEY_LIMITS = new Set(['concurrency', 'rate', 'quotas', 'share']);
+const PER_KEY = new Set([...KEY_LIMITS, 'fair', 'limitsFor']);
 
 export type LimitsFor = (key: string) => unknown;
 /** Throws for rules that one kind of shared limit cannot enforce. */
@@ -64,16 +65,18 @@ function parsePerKey(perKey: NonNullable<SharedLimitOptions['perKey']>): SharedR
   checkHook('perKey.limitsFor', perKey.limitsFor);
   // A setting that went missing would otherwise turn the only bound off in silence.
   if (Object.keys(perKey).join() === 'concurrency') checkLimit('perKey.concurrency', perKey.concurrency, 1);
-  return parseRules('perKey.', perKey);
+  const { fair = false } = perKey;
+  return { ...parseRules('perKey.', perKey), fair: checkBoolean('perKey.fair', fair) };
 }
 
 function parseRules(prefix: string, limits: SharedKeyLimits, defaultConcurrency = Infinity): SharedRules {
-  const { concurrency } = limits;
+  const { concurrency, share } = limits;
   const rate = checkRate(limits.rate, `${prefix}rate`);
   return {
     concurrency: concurrency === undefined ? defaultConcurrency : checkLimit(`${prefix}concurrency`, concurrency, 1),
     ...(rate && { rate }),
     quotas: parseQuotas(`${prefix}quotas`, limits.quotas),
+    ...(share !== undefined && { share: checkShare(`${prefix}share`, share) }),
   };
 }
 

@@ -49,6 +49,6 @@ export class KeyOverrides {
     const rules = this.rulesOf(key);
     if (rules === undefined) return undefined;
     const quotas = this.#numbered.map((word) => rules.quotas.find(({ name }) => name === word)?.rate);
-    return { concurrency: rules.concurrency || undefined, rate: rules.rate, quotas };
+    return { concurrency: rules.concurrency || undefined, rate: rules.rate, quotas, share: rules.share };
   }
 }

@@ -2,7 +2,7 @@
 import type { EventEmitter } from 'node:events';
 import type { KeyLimits, Quotas, Rate, Remainders } from '../limit-types.js';
 
-export type SharedKeyLimits = Pick<KeyLimits, 'concurrency' | 'rate' | 'quotas'>;
+export type SharedKeyLimits = Pick<KeyLimits, 'concurrency' | 'rate' | 'quotas' | 'share'>;
 
 export interface SharedLimitOptions {
   concurrency: number;
@@ -12,6 +12,8 @@ export interface SharedLimitOptions {
   /** Limits for each `key`, counted over all members. A key at its limit delays no other. */
   perKey?:
     | (SharedKeyLimits & {
+        /** As a pool's, over every member: a key gains nothing by more processes, or costlier tasks. Default: false. */
+        fair?: boolean | undefined;
         /** Overrides for one key. It is asked in the thread of the task, so give every member the same one. */
         limitsFor?: ((key: string) => SharedKeyLimits | undefined) | undefined;
       })

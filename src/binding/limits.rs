@@ -27,6 +27,9 @@ pub struct SharedRules {
     pub concurrency: f64,
     pub rate: Option<SharedRate>,
     pub quotas: Vec<SharedQuota>,
+    /// Only the rules for keys have `fair` and `share`.
+    pub fair: Option<bool>,
+    pub share: Option<f64>,
 }
 
 #[napi(object, object_to_js = false)]
@@ -65,8 +68,14 @@ fn unless_null<T>(value: Either<T, Null>) -> Option<T> {
 }
 
 impl From<SharedRules> for Rules {
-    fn from(SharedRules { concurrency, rate, quotas }: SharedRules) -> Self {
-        Self { concurrency: to_count(concurrency), rate: rate.and_then(to_rate), quotas: to_quotas(quotas) }
+    fn from(SharedRules { concurrency, rate, quotas, fair, share }: SharedRules) -> Self {
+        Self {
+            concurrency: to_count(concurrency),
+            rate: rate.and_then(to_rate),
+            quotas: to_quotas(quotas),
+            share,
+            is_fair: fair == Some(true),
+        }
     }
 }
 

@@ -11,6 +11,10 @@ pub struct Rules {
     pub concurrency: u64,
     pub rate: Option<Rate>,
     pub quotas: Quotas,
+    /// The share of a key. `None` stands for 1, or in a key's overrides for the default.
+    pub share: Option<f64>,
+    /// Whether the keys divide the whole limit by their shares. It counts only in `per_key`.
+    pub is_fair: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -31,12 +35,16 @@ pub struct Update {
 impl Limits {
     #[cfg(test)]
     pub const fn plain(concurrency: u64, rate: Option<Rate>) -> Self {
-        Self { whole: Rules { concurrency, rate, quotas: Vec::new() }, per_key: None }
+        Self { whole: Rules { concurrency, rate, quotas: Vec::new(), share: None, is_fair: false }, per_key: None }
     }
 
     /// Whether the limit needs to know each attempt's key and cost.
     pub fn is_detailed(&self) -> bool {
         self.per_key.is_some() || !self.whole.quotas.is_empty()
+    }
+
+    pub fn is_fair(&self) -> bool {
+        self.per_key.as_ref().is_some_and(|rules| rules.is_fair)
     }
 
     pub fn quota_names(&self) -> impl Iterator<Item = &str> {
@@ -49,6 +57,7 @@ impl Limits {
             concurrency: update.concurrency.unwrap_or(whole.concurrency),
             rate: update.rate.unwrap_or(whole.rate),
             quotas: update.quotas.unwrap_or(whole.quotas),
+            ..whole
         };
         Self { whole, per_key: update.per_key.unwrap_or(per_key) }
     }

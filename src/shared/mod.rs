@@ -110,12 +110,12 @@ impl Handle {
     }
 
     /// A key's overrides, with the quotas numbered. A concurrency of 0 stands for none.
-    pub fn overrides_of(&self, Rules { concurrency, rate, quotas }: &Rules) -> KeyOverrides {
+    pub fn overrides_of(&self, Rules { concurrency, rate, quotas, share, .. }: &Rules) -> KeyOverrides {
         let mut hub = lock(&self.hub);
         let rate_of = |name: &String| quotas.iter().find(|(known, _)| known == name).map(|(_, rate)| *rate);
         let names = hub.backend.state().names();
         let quotas = std::array::from_fn(|quota| names.get(quota).and_then(rate_of));
-        KeyOverrides { concurrency: Some(*concurrency).filter(|it| *it > 0), rate: *rate, quotas }
+        KeyOverrides { concurrency: Some(*concurrency).filter(|it| *it > 0), rate: *rate, quotas, share: *share }
     }
 
     pub fn has_keys(&self) -> bool {

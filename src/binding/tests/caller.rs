@@ -249,7 +249,8 @@ fn key_settings(random: &mut Rng) -> KeySettings {
 fn key_update(random: &mut Rng) -> KeyUpdate {
     let overrides = sometimes(random, 4, |random| {
         let Windows { rate, quotas } = windows(random);
-        KeyOverrides { concurrency: sometimes(random, 2, count), rate, quotas }
+        let share = sometimes(random, 2, |random| key_settings(random).share);
+        KeyOverrides { concurrency: sometimes(random, 2, count), rate, quotas, share }
     });
     let shared = sometimes(random, 2, |random| SharedKeySettings { name: [0, random.u64(..8)], overrides });
     KeyUpdate { settings: sometimes(random, 4, key_settings), shared }

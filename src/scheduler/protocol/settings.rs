@@ -59,6 +59,7 @@ records! {
         pub concurrency: Option<u64>,
         pub rate: Option<Rate>,
         pub quotas: Rates,
+        pub share: Option<f64>,
     }
 }
 

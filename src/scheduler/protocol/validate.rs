@@ -99,6 +99,8 @@ fn key_update(update: &KeyUpdate) -> Checked {
     }
     let Some(shared) = &update.shared else { return Ok(()) };
     require(shared.name.iter().all(|half| *half < 1 << 48), "not a key's name")?;
+    let share = shared.overrides.and_then(|it| it.share);
+    require(share.is_none_or(|share| share > 0.0 && share < NEVER), "not a share")?;
     shared.overrides.map_or(Ok(()), |it| windows(&Windows { rate: it.rate, quotas: it.quotas }))
 }
 

@@ -241,6 +241,9 @@ pub struct Delay {
 pub struct Outline {
     pub has_one_slot: bool,
     pub has_keys: bool,
+    /// Its keys share fairly, so it chooses among them.
+    #[allow(dead_code)]
+    pub is_fair: bool,
     /// The slots of a key without overrides, if the limit has keys.
     pub key_concurrency: u64,
     /// It has keys or quotas.

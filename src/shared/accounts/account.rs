@@ -11,6 +11,7 @@ use crate::scheduler::queue::Rank;
 use crate::scheduler::sharing::{Demand, Holding, KeyName, Reading, Returns, SharedKey, Want};
 use crate::shared::counter::{millis, to_millis};
 use crate::shared::handles::{HandleId, PoolId};
+use crate::shared::link::MOST_WANTS;
 use crate::shared::state::{Block, Change};
 
 /// What a pool collects at its next exchange.
@@ -38,6 +39,8 @@ pub struct Account {
     pub owner: Option<Owner>,
     /// The wants of retries come first.
     pub wants: VecDeque<Want>,
+    /// The pool may want more than `wants` shows.
+    pub has_more: bool,
     /// The account's position in the round robin of its priority, lowest first. It counts only while there are wants.
     pub position: u64,
     /// The keys in whose wait queues the account stands.
@@ -79,6 +82,7 @@ impl Account {
             rank: self.wants.iter().find(|want| want.weight > 0).map_or(Rank::HIGHEST, |want| want.rank),
             unanswered: self.unanswered,
             wants_retry: self.wants.front().is_some_and(|want| want.weight == 0),
+            has_more: self.has_more,
         }
     }
 
@@ -144,6 +148,7 @@ impl Account {
 
     /// Leaves out the wants that the inbox answers, since the pool made them before it had read that.
     pub fn set_wants(&mut self, mut wants: VecDeque<Want>) {
+        self.has_more = wants.len() >= MOST_WANTS || self.inbox.keys.values().any(|(_, block)| block.is_none());
         for permit in &self.inbox.grants {
             wants.iter().position(|want| want.is_like(permit)).map(|served| wants.remove(served));
         }
@@ -167,6 +172,7 @@ impl Account {
         (self.granted_at, self.unanswered, self.inbox.single_tries_answered) = (None, None, 0);
         self.single_tries.clear();
         self.wants.clear();
+        self.has_more = false;
     }
 
     /// Gives back all that the pool has of any key. A limit that no longer has keys will hear no more of them.

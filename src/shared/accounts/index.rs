@@ -23,6 +23,7 @@ pub struct Entry {
     /// The priority of a grant since which the pool has not said what it wants.
     pub unanswered: Option<Rank>,
     pub wants_retry: bool,
+    pub has_more: bool,
 }
 
 type Order = BTreeSet<(u64, AccountId)>;
@@ -31,6 +32,8 @@ type Order = BTreeSet<(u64, AccountId)>;
 pub struct Index {
     pub running: u64,
     pub queued: u64,
+    /// How many pools may want more than they show.
+    pub with_more: u64,
     by_age: BTreeSet<(Instant, AccountId)>,
     uncollected: BTreeSet<(Instant, AccountId)>,
     unanswered: BTreeSet<(Rank, AccountId)>,
@@ -44,6 +47,7 @@ impl Index {
     pub fn replace(&mut self, id: AccountId, old: Entry, new: Entry) {
         self.running = self.running - old.running + new.running;
         self.queued = self.queued - old.queued + new.queued;
+        self.with_more = self.with_more - u64::from(old.has_more) + u64::from(new.has_more);
         rekey(&mut self.by_age, id, old.oldest, new.oldest);
         rekey(&mut self.uncollected, id, old.granted_at, new.granted_at);
         let position = |entry: Entry| entry.position.map(|(_, position)| position);

@@ -232,6 +232,18 @@ impl Accounts {
         wants
     }
 
+    /// How many grants the pools can use in all. Under fair shares, their wants are alternatives and may be more.
+    #[allow(dead_code)]
+    pub fn room(&self) -> u64 {
+        u64::MAX
+    }
+
+    /// Whether some pool may want more than it shows.
+    #[allow(dead_code)]
+    pub fn has_more(&self) -> bool {
+        self.index.with_more > 0
+    }
+
     /// The totals lack the concurrency, which only the backend knows.
     pub fn totals(&self, now: Instant) -> Totals {
         Totals {

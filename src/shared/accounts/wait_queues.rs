@@ -119,6 +119,7 @@ impl Accounts {
                 account.move_to(back);
             }
             insert_in_order(&mut account.wants, want.clone());
+            account.has_more = true;
             account.inbox.keys.insert(key, (want, None));
         });
         self.wake(id);

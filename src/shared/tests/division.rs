@@ -5,7 +5,7 @@ use crate::scheduler::limits::Rate;
 use crate::scheduler::protocol::{KeyId, UNLIMITED};
 use crate::shared::limits::{Limits, Rules};
 
-const OPEN: Rules = Rules { concurrency: UNLIMITED, rate: None, quotas: Vec::new() };
+const OPEN: Rules = Rules { concurrency: UNLIMITED, rate: None, quotas: Vec::new(), share: None, is_fair: false };
 
 fn window(limit: u64) -> Rate {
     Rate { limit, interval: 50.0, burst: None }

@@ -135,7 +135,13 @@ impl Report {
         let overrides = key.overrides.as_ref().map(|overrides| {
             let quotas = self.names.iter().zip(overrides.quotas).filter_map(|(name, rate)| Some((name.clone(), rate?)));
             let concurrency = overrides.concurrency.unwrap_or(0);
-            text::of_rules(&Rules { concurrency, rate: overrides.rate, quotas: quotas.collect() })
+            text::of_rules(&Rules {
+                concurrency,
+                rate: overrides.rate,
+                quotas: quotas.collect(),
+                share: overrides.share,
+                is_fair: false,
+            })
         });
         format!("{:024x}|{}", key.name, overrides.unwrap_or_default())
     }

@@ -69,5 +69,7 @@ fn to_rules(text: &str) -> RedisResult<Rules> {
         concurrency: (concurrency as u64).min(UNLIMITED),
         rate: (limit > 0.0).then_some(Rate { limit: limit as u64, interval, burst: None }),
         quotas: quotas.collect::<RedisResult<_>>()?,
+        share: None,
+        is_fair: false,
     })
 }

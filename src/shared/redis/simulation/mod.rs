@@ -73,8 +73,20 @@ impl Scenario {
     fn limits(&self) -> Limits {
         let quotas =
             |tokens| if self.has_quotas { vec![(":audit".into(), AUDIT), (":tokens".into(), tokens)] } else { vec![] };
-        let per_key = Rules { concurrency: self.key_concurrency, rate: self.key_rate, quotas: quotas(self.key_tokens) };
-        let whole = Rules { concurrency: self.concurrency, rate: self.rate, quotas: quotas(self.tokens) };
+        let per_key = Rules {
+            concurrency: self.key_concurrency,
+            rate: self.key_rate,
+            quotas: quotas(self.key_tokens),
+            share: None,
+            is_fair: false,
+        };
+        let whole = Rules {
+            concurrency: self.concurrency,
+            rate: self.rate,
+            quotas: quotas(self.tokens),
+            share: None,
+            is_fair: false,
+        };
         Limits { whole, per_key: self.has_keys.then_some(per_key) }
     }
 }

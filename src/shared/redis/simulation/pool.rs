@@ -263,7 +263,8 @@ impl Pool {
         let id = (1..).find(|id| self.keys.values().all(|known| known.id != *id)).unwrap();
         let known = self.keys.entry(name).or_insert(KnownKey { id, is_new: true });
         let concurrency = Some(self.scenario.key_concurrency + 1);
-        let overrides = (name == LARGE_KEY).then_some(KeyOverrides { concurrency, rate: None, quotas: [None; 8] });
+        let overrides =
+            (name == LARGE_KEY).then_some(KeyOverrides { concurrency, rate: None, quotas: [None; 8], share: None });
         let shared = Some(SharedKeySettings { name: [0, name.into()], overrides });
         (known.id, std::mem::take(&mut known.is_new).then(|| Box::new(KeyUpdate { settings: None, shared })))
     }
