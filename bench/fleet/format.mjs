@@ -13,3 +13,10 @@ export const loadColumns = {
 };
 
 export const verdicts = (goals) => goals.map(([goal, isMet]) => `- ${goal}: ${isMet ? 'met' : 'MISSED'}`).join('\n');
+
+/** A goal for Redis's CPU time beside a peer's, or none if that peer was left out of the run. */
+export function cpuGoals(most, ours, name, peer) {
+  if (!peer) return [];
+  const ratio = ours.cpuMicros / peer.cpuMicros;
+  return [[`at most ${most}× the Redis CPU time of ${name} (${ratio.toFixed(2)}×)`, ratio <= most]];
+}

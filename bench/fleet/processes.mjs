@@ -20,8 +20,11 @@ function startMember(file, settings) {
   };
 }
 
-/** Runs `file` in each process, and calls `use` once all have started their load. Each is told its `index`. */
-export async function withFleet({ file, processes, settings }, use) {
+/**
+ * Runs `file` in each process, and calls `use` once all have started their load. Each is told its `index`.
+ * `onReady` is called just before they start.
+ */
+export async function withFleet({ file, processes, settings, onReady }, use) {
   const members = Array.from({ length: processes }, (_, index) => startMember(file, { ...settings, index }));
   const receive = () => Promise.all(members.map((member) => member.receive()));
   function tell(message) {
@@ -29,6 +32,7 @@ export async function withFleet({ file, processes, settings }, use) {
   }
   try {
     await receive();
+    onReady?.();
     tell('start');
     return await use({
       reports() {

@@ -8,14 +8,18 @@ import { printColumns } from '../lib/columns.mjs';
 import { OURS } from '../lib/contenders.mjs';
 import { header } from '../lib/report.mjs';
 import { failover } from './failover/workload.mjs';
+import { fair } from './fair/workload.mjs';
 import { verdicts } from './format.mjs';
+import { gateway } from './gateway/workload.mjs';
 import { idle } from './idle/workload.mjs';
+import { light } from './light/workload.mjs';
 import { startServer } from './server.mjs';
 import { slots } from './slots/workload.mjs';
 import { tenants } from './tenants/workload.mjs';
 import { tokens } from './tokens/workload.mjs';
+import { urgent } from './urgent/workload.mjs';
 
-const workloads = { ...slots, ...tenants, tokens, idle, ...failover };
+const workloads = { ...slots, ...tenants, tokens, ...light, idle, ...failover, urgent, fair, gateway };
 
 const { values: options } = parseArgs({
   options: {

@@ -37,3 +37,13 @@ export const peakOverlap = (spans, until = Infinity) =>
 
 export const timeAbove = (spans, limit) =>
   sumOf(levels(spans).map(({ at, level }, index, all) => (level > limit ? all[index + 1].at - at : 0)));
+
+/**
+ * A task's real cost, in `tokens`, weighs on the sliding window for one interval from its start. `used` is the mean of
+ * that weight: starts come in bursts, so a plain total would depend on where the measurement happens to end.
+ */
+export function quotaUse(tasks, { limit, interval }, window) {
+  const spans = tasks.map(({ start, tokens }) => ({ start, end: start + interval, weight: tokens }));
+  const mean = sumOf(spans.map((span) => span.weight * timeWithin(span, window))) / (window.to - window.from);
+  return { used: mean / limit, peak: peakOverlap(spans) / limit };
+}

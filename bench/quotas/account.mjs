@@ -11,14 +11,20 @@ function checkGaveUp(error) {
   if (!(error instanceof OpenAI.RateLimitError)) throw error;
 }
 
-async function connect(name) {
-  const { url, log, open } = await startProvider();
+/** A client of the provider at `url`, which must not be open yet. */
+export async function connectTo(url, name, redisUrl) {
   const completionsOn = (fetch) => new OpenAI({ baseURL: url, apiKey: 'unused', fetch }).chat.completions;
   // Connections are opened and code is compiled beforehand, as a running service would have them.
   await Promise.all(Array.from({ length: SLOTS }, (_, index) => warm(completionsOn(fetch), index % 2 === 0)));
-  const { fetch: limited, run } = accountContenders[name]();
+  const { fetch: limited, run } = await accountContenders[name](redisUrl);
+  return { run, completions: completionsOn(limited) };
+}
+
+async function connect(name) {
+  const { url, log, open } = await startProvider();
+  const client = await connectTo(url, name);
   open();
-  return { log, run, completions: completionsOn(limited) };
+  return { ...client, log };
 }
 
 async function warm(completions, stream) {
@@ -54,21 +60,29 @@ export async function sharedAccount(name) {
   return { refused, failed, used: tokens / available, elapsed: performance.now() - start };
 }
 
-export async function besideBatch(name) {
-  const client = await connect(name);
-  const start = performance.now();
-  let batchFailed = 0;
-  // A client that gives up on its prompts ends its batch early, which must not leave the other calls an idle account.
-  const keepSending = () => sendBatch(client, () => batchFailed++).then(keepSending);
-  keepSending();
+/** A client that gives up on its prompts ends its batch early, which must not leave the other calls an idle account. */
+export async function keepSending(client, onFailed) {
+  for (;;) await sendBatch(client, onFailed);
+}
 
+/** Makes each of `calls` at its time, and resolves with their waits for the first word, as shares of the minute. */
+export async function interact(client, calls) {
+  const start = performance.now();
   async function waitOf({ time, tokens }) {
     await sleep(time);
     const call = async () => readStream(await client.completions.create(chat(tokens, true)));
     const firstAt = await client.run(call, { tokens, priority: 1 }).catch(checkGaveUp);
     return ((firstAt ?? Infinity) - start - time) / ACCOUNT.interval;
   }
-  const waits = (await Promise.all(interactiveCalls().map(waitOf))).sort((a, b) => a - b || 0);
+  const waits = (await Promise.all(calls.map(waitOf))).sort((a, b) => a - b || 0);
   const at = (share) => waits[Math.ceil(share * waits.length) - 1];
-  return { median: at(0.5), p95: at(0.95), failed: waits.filter((wait) => wait === Infinity).length, batchFailed };
+  return { median: at(0.5), p95: at(0.95), failed: waits.filter((wait) => wait === Infinity).length };
+}
+
+export async function besideBatch(name) {
+  const client = await connect(name);
+  let batchFailed = 0;
+  const waits = interact(client, interactiveCalls());
+  keepSending(client, () => batchFailed++);
+  return { ...(await waits), batchFailed };
 }

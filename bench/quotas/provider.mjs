@@ -11,7 +11,7 @@ const PACE = ACCOUNT.limit / ACCOUNT.interval;
  * refused, so nobody gains by crowding it out. `open()` starts the clock: calls before that are free.
  */
 export async function startProvider() {
-  const log = { refused: 0, tokens: 0, available: 0 };
+  const log = { refused: 0, asked: 0, tokens: 0, available: 0 };
   const others = otherCalls();
   let other = others.next().value;
   let [level, filledAt, othersTook] = [ACCOUNT.burst, 0, 0];
@@ -32,6 +32,7 @@ export async function startProvider() {
     }
     fillUntil(now);
     log.available = ACCOUNT.burst + now * PACE - othersTook;
+    log.asked += tokens;
     if (tokens > level) return (tokens - level) / PACE;
     level -= tokens;
     log.tokens += tokens;
@@ -56,5 +57,11 @@ export async function startProvider() {
     response.end('data: [DONE]\n\n');
   });
   await once(server.listen(0, '127.0.0.1'), 'listening');
-  return { url: `http://127.0.0.1:${server.address().port}`, log, open: () => (openedAt = performance.now()) };
+  return {
+    url: `http://127.0.0.1:${server.address().port}`,
+    log,
+    open: () => (openedAt = performance.now()),
+    elapsed: () => performance.now() - openedAt,
+    stop: () => server.close().closeAllConnections(),
+  };
 }

@@ -22,7 +22,7 @@ export const PEERS = ['bottleneck', 'p-queue'];
 
 const percent = (share) => (share * 100).toFixed(1);
 /** A call that failed has waited for ever, which JSON writes as null. */
-const percentOrFailed = (share) => (share === null ? 'failed' : percent(share));
+const percentOrFailed = (share) => (share === null || share === Infinity ? 'failed' : percent(share));
 const refusals = { 'Answers of 429': ({ refused }) => String(refused) };
 const failures = { Failed: ({ failed }) => String(failed) };
 

@@ -1,4 +1,5 @@
 // `join` connects one process to the limit and gives a function that runs a task under it.
+// Where there are priorities, a task with a `priority` of 1 is more urgent than one with none.
 import { SCRIPTS } from '../counters.mjs';
 
 export const contenders = {
@@ -8,7 +9,7 @@ export const contenders = {
       const shared = redisLimit('fleet', { url, concurrency, fallbackConcurrency: 0 });
       const pool = new Pool({ concurrency, maxQueue: Infinity, shared });
       await shared.stats();
-      return (task) => pool.run(task);
+      return (task, priority = 0) => pool.run(task, { priority });
     },
   },
 
@@ -18,7 +19,7 @@ export const contenders = {
       const limiter = new Bottleneck({ id: 'fleet', datastore: 'ioredis', clientOptions: url, maxConcurrent });
       await limiter.ready();
       // Its manual asks for an expiration on every clustered job: nothing else frees a dead process's slots.
-      return (task) => limiter.schedule({ expiration: 10_000 }, task);
+      return (task, priority = 0) => limiter.schedule({ expiration: 10_000, priority: 5 - priority }, task);
     },
   },
 

@@ -1,35 +1,39 @@
-// Each connects one process, and gives `run(task, estimate)`. A task may resolve with a cost to replace the estimate.
+// Each connects one process, and gives `run(task, estimate, key)`. A task may resolve with its real cost.
 import { once } from 'node:events';
-import { CALLERS, PROCESSES, QUOTA } from './load.mjs';
 
 export const contenders = {
-  async spillway(url) {
+  async spillway(url, { quota, concurrency, perKey }) {
     const { Pool, redisLimit } = await import('spillway');
-    const concurrency = PROCESSES * CALLERS;
-    const shared = redisLimit('tokens', { url, concurrency, quotas: { tokens: QUOTA }, fallbackConcurrency: 0 });
+    const shared = redisLimit('tokens', {
+      url,
+      concurrency,
+      quotas: { tokens: quota },
+      perKey,
+      fallbackConcurrency: 0,
+    });
     const pool = new Pool({ concurrency, maxQueue: Infinity, shared });
     await shared.stats();
-    return (task, estimate) =>
+    return (task, estimate, key) =>
       pool.run(
         async ({ charge }) => {
           const tokens = await task();
           if (tokens !== undefined) charge({ tokens });
         },
-        { cost: { tokens: estimate } },
+        { cost: { tokens: estimate }, key },
       );
   },
 
   // Its windows are fixed by design: it makes no promise about a sliding one.
-  async 'rate-limiter-flexible'(url) {
+  async 'rate-limiter-flexible'(url, { quota, waits = true }) {
     const { Redis } = await import('ioredis');
     const { RateLimiterQueue, RateLimiterRedis } = await import('rate-limiter-flexible');
     const storeClient = new Redis(url, { enableOfflineQueue: false });
     await once(storeClient, 'ready');
-    const limiter = new RateLimiterRedis({ storeClient, points: QUOTA.limit, duration: QUOTA.interval / 1000 });
+    const limiter = new RateLimiterRedis({ storeClient, points: quota.limit, duration: quota.interval / 1000 });
     // The limiter only refuses. The queue is its manual's way to wait.
     const queue = new RateLimiterQueue(limiter);
     return async (task, estimate) => {
-      await queue.removeTokens(estimate, 'tokens');
+      await (waits ? queue.removeTokens(estimate, 'tokens') : limiter.consume('tokens', estimate));
       const tokens = await task();
       if (tokens !== undefined) await limiter.reward('tokens', estimate - tokens);
     };

@@ -1,11 +1,10 @@
 // A quota of tokens over the whole fleet, with more demand than it allows.
 import { OURS } from '../../lib/contenders.mjs';
-import { sumOf } from '../../lib/passes.mjs';
 import { OVERESTIMATE } from '../../quotas/load.mjs';
 import { perTask, watchRedis } from '../counters.mjs';
-import { fixed, loadColumns, percent } from '../format.mjs';
+import { cpuGoals, fixed, loadColumns, percent } from '../format.mjs';
 import { runFleet } from '../processes.mjs';
-import { countStarts, peakOverlap, timeWithin } from '../spans.mjs';
+import { countStarts, quotaUse } from '../spans.mjs';
 import { contenders } from './contenders.mjs';
 import { CALLERS, PROCESSES, QUOTA, TASK_MS } from './load.mjs';
 
@@ -17,14 +16,9 @@ const variants = [
   { variant: 'uncorrected', overestimate: OVERESTIMATE, corrects: false },
 ];
 
-/**
- * A task's real cost weighs on the sliding window for one interval from its start. `used` is the mean of that weight:
- * starts come in bursts, so a plain total would depend on where the measurement happens to end.
- */
 function figuresOf({ reports, window }) {
-  const spans = reports.flat().map(({ start, tokens }) => ({ start, end: start + interval, weight: tokens }));
-  const mean = sumOf(spans.map((span) => span.weight * timeWithin(span, window))) / (window.to - window.from);
-  return { ...perTask(window, countStarts(spans, window)), used: mean / limit, peak: peakOverlap(spans) / limit };
+  const spans = reports.flat();
+  return { ...perTask(window, countStarts(spans, window)), ...quotaUse(spans, QUOTA, window) };
 }
 
 export const tokens = {
@@ -51,6 +45,7 @@ export const tokens = {
       ['at least 95% used with exact estimates', ours('exact').used >= 0.95],
       ['at least 95% used with corrected estimates', ours('corrected').used >= 0.95],
       ['never more than the quota', variants.every(({ variant }) => ours(variant).peak <= 1)],
+      ...cpuGoals(2, ours('corrected'), 'rate-limiter-flexible', results['rate-limiter-flexible, corrected']),
     ];
   },
   isSound: ({ peak }) => peak <= 1,
