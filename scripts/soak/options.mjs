@@ -69,6 +69,15 @@ export function sharedFeatures(round) {
   };
 }
 
+/** Fair shares in half of the limits that have keys. */
+export function withFairShares(random, options) {
+  const { perKey } = options;
+  if (!perKey || random.oneIn(2)) return options;
+  const limitsFor =
+    perKey.limitsFor && ((key) => (key === 'a' ? { ...perKey.limitsFor(key), share: 3 } : perKey.limitsFor(key)));
+  return { ...options, perKey: { ...perKey, fair: true, share: random.pick([undefined, 0.5]), limitsFor } };
+}
+
 export function briefLimitOptions(round) {
   const { random } = round;
   const concurrency = random.pick([3, 8, 30]);

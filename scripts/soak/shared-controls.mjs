@@ -20,15 +20,16 @@ const CONTROLS = {
   },
   lowerQuotas: ({ random }, { handle, whole }) => handle.update({ quotas: lowerQuotas(random, whole.quotas) }),
   lowerKeys({ random }, { handle, whole }) {
-    const { concurrency, rate, quotas, limitsFor } = whole.keys.perKey;
+    const { concurrency, rate, quotas, ...others } = whole.keys.perKey;
     const limits = { rate: lowerRate(random, rate), quotas: lowerQuotas(random, quotas) };
-    return handle.update({ perKey: { ...limits, concurrency: lowered(random, concurrency), limitsFor } });
+    return handle.update({ perKey: { ...others, ...limits, concurrency: lowered(random, concurrency) } });
   },
   /** Half of the time with a spell of no `perKey` at all. */
   async replaceKeys(round, shared) {
     const { random } = round;
     const { handle, whole } = shared;
-    const perKey = { ...sharedKeyLimits(round), limitsFor: whole.keys.perKey.limitsFor };
+    const { fair, limitsFor } = whole.keys.perKey;
+    const perKey = { ...sharedKeyLimits(round), fair, limitsFor };
     whole.keys = undefined;
     for (const member of whole.members) member.forgetKeys();
     if (random.oneIn(2)) {

@@ -1,7 +1,7 @@
 import { startRedis } from '../../__test__/support/redis.mjs';
 import { RealClock, VirtualClock } from './clocks.mjs';
 import { crowdOf } from './crowds.mjs';
-import { briefLimitOptions, randomBreaker, sharedFeatures } from './options.mjs';
+import { briefLimitOptions, randomBreaker, sharedFeatures, withFairShares } from './options.mjs';
 import { fastRandom } from './random.mjs';
 import { Round } from './round.mjs';
 import { openProcessLimit, openRedisLimit } from './shared.mjs';
@@ -33,7 +33,8 @@ export class Stage {
     const clock = number % 2 === 0 ? new VirtualClock() : new RealClock();
     const round = (this.#round = new Round(random, clock, size));
     // What a round in real time leaves in a limit's windows must not reach one that is replayed.
-    const shared = await openProcessLimit(clock.isVirtual ? 'virtual' : 'brief', briefLimitOptions(round));
+    const options = withFairShares(random, briefLimitOptions(round));
+    const shared = await openProcessLimit(clock.isVirtual ? 'virtual' : 'brief', options);
     for (const limit of [shared, shared, undefined, undefined, undefined, undefined]) {
       round.add(new Subject(round, { shared: limit }));
     }
@@ -61,7 +62,10 @@ export class Stage {
     this.#onRedis(Number(/process_id:(\d+)/.exec(await this.#redis.command('INFO', 'server'))[1]));
     const rate = { limit: 20, interval: 10 };
     const inProcess = await openProcessLimit('lasting', { concurrency: 12, rate: { ...rate, burst: 8 } });
-    const detailed = await openProcessLimit('detailed', { concurrency: 12, ...sharedFeatures(round) });
+    const detailed = await openProcessLimit('detailed', {
+      concurrency: 12,
+      ...withFairShares(round.random, sharedFeatures(round)),
+    });
     const limits = [
       inProcess,
       inProcess,

@@ -51,6 +51,15 @@ impl Links {
         std::iter::successors(list.oldest(), |id| self.after(*id))
     }
 
+    pub fn iter_from_end(&self, list: List, newest_first: bool) -> impl Iterator<Item = TaskId> {
+        let step = move |id: &TaskId| if newest_first { self.before(*id) } else { self.after(*id) };
+        std::iter::successors(if newest_first { list.newest() } else { list.oldest() }, step)
+    }
+
+    fn before(&self, id: TaskId) -> Option<TaskId> {
+        Some(self.0[id].previous).filter(|previous| *previous != NONE)
+    }
+
     pub fn after(&self, id: TaskId) -> Option<TaskId> {
         Some(self.0[id].next).filter(|next| *next != NONE)
     }

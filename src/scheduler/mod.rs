@@ -65,6 +65,8 @@ pub struct Scheduler {
     total_timeout: Millis,
     abort_grace: Millis,
     per_key: Option<Box<KeySettings>>,
+    /// The pool's own `fair`. Its keys also share fairly while those of its shared limit do.
+    is_fair: bool,
     is_paused: bool,
     /// Set once it is closed: when the grace for accepted work runs out.
     closes_at: Option<Millis>,
@@ -132,6 +134,7 @@ impl Scheduler {
             total_timeout: settings.total_timeout,
             abort_grace: settings.abort_grace,
             per_key: settings.per_key.map(Box::new),
+            is_fair: settings.is_fair,
             is_paused: false,
             closes_at: None,
             cooling_until: now,
@@ -344,12 +347,13 @@ impl Scheduler {
     fn update_key(&mut self, key: KeyId, update: Option<&KeyUpdate>) {
         let (settings, shared) = update.map_or((None, None), |it| (it.settings.as_ref(), it.shared.as_ref()));
         self.keys.mention(key, settings, self.now);
-        if let Some(settings) = settings {
+        if let Some(settings) = settings.filter(|_| self.is_fair) {
             self.queue.update_shares(key, |shares, _| shares.set_share(key, settings.share));
         }
         if let Some((sharing, shared)) = self.sharing.as_mut().zip(shared) {
             sharing.keys.set(key, *shared);
             self.queue.invalidate(key);
+            self.adopt_share(key);
         }
     }
 

@@ -1,14 +1,16 @@
 //! Dispatch under a shared limit: waiters get reserved slots, the pool asks for permits, and each permit that comes goes to
 //! whoever is next by then.
 
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, VecDeque};
 
 use super::Scheduler;
 use super::admit::Submission;
 use super::limits::{Cost, Limit, Need, Rate, SlotNeed, UNIT_COST};
 use super::observe::report::oldest_wait_in;
+use super::policy::fair::Shares;
 use super::protocol::{KeyId, Millis, NEVER, NO_KEY, Reason, TaskId};
-use super::queue::{Lane, Rank};
+use super::queue::{Lane, Rank, Reservations};
 use super::sharing::{Ask, Delay, Demand, KeyName, Outline, Refusal, Role, Sharing, Want};
 use super::task::{State, Task};
 
@@ -26,10 +28,24 @@ impl Scheduler {
     /// The limit has changed, and wants to hear of every key again.
     pub fn set_outline(&mut self, outline: Outline) {
         self.sharing().outline = outline;
+        let is_fair = self.is_fair || outline.is_fair;
+        if is_fair != self.usage.is_some() {
+            self.usage = is_fair.then(Box::default);
+            self.queue.set_shares(is_fair.then(|| Shares::new(1.0)));
+        }
         for key in 1..self.sharing().keys.end() {
             self.unblock(key);
+            self.adopt_share(key);
         }
         self.conclude();
+    }
+
+    /// A pool that is fair only for its shared limit's sake orders its keys by that limit's shares.
+    pub(super) fn adopt_share(&mut self, key: KeyId) {
+        if !self.is_fair {
+            let share = self.sharing().share_of(key);
+            self.queue.update_shares(key, |shares, _| shares.set_share(key, share));
+        }
     }
 
     /// The name by which the shared limit knows the key of this task.
@@ -48,12 +64,12 @@ impl Scheduler {
     }
 
     pub fn take_demand(&mut self, most_wants: usize) -> Demand {
-        let (wants, oldest_wait) = (self.wants(most_wants), oldest_wait_in(self, self.queue.main()));
+        let ((wants, room), oldest_wait) = (self.wants(most_wants), oldest_wait_in(self, self.queue.main()));
         let sharing = self.sharing.as_mut().expect("the pool has a shared limit");
         // A heavy child works on the permits of parents that only wait. If those end first, their permits stay until it has.
         let total = self.limits.slots.total();
         let report = sharing.take_report(&self.keys, total.at_work.saturating_sub(total.owned), self.now);
-        Demand { wants, queued: self.queue.main().len(), oldest_wait, ..report }
+        Demand { wants, room: Some(room), queued: self.queue.main().len(), oldest_wait, ..report }
     }
 
     /// The waiter that it was asked for may be gone, so it goes to whoever is next now, or back. If the limit has keys,
@@ -306,28 +322,65 @@ impl Scheduler {
         self.queue.invalidate(key);
     }
 
-    /// The express lanes, then the waiter that is next, and then a guess at the rest from the reserved slots.
-    fn wants(&self, most: usize) -> VecDeque<Want> {
-        let Some((sharing, reservations)) = self.sharing.as_ref().zip(self.queue.reservations()) else {
-            return VecDeque::new();
+    /// The first wants, and how many permits the pool can use. The express lanes come first.
+    fn wants(&self, most: usize) -> (VecDeque<Want>, u64) {
+        let parts = self.sharing.as_ref().zip(self.queue.reservations());
+        let Some((sharing, reservations)) = parts.filter(|_| self.standstill.wants_permit && most > 0) else {
+            return (VecDeque::new(), 0);
         };
+        let want = |id: TaskId, lane: Lane| sharing.want(Ask::of(&self.tasks[id], lane));
         let express = Lane::EXPRESS.into_iter().flat_map(|lane| {
             let is_allowed = move |id: &TaskId| self.pool_block(&self.tasks[*id], lane).is_none();
-            self.queue.express().of_open_keys(lane).take_while(is_allowed).map(move |id| (id, lane))
+            self.queue.express().of_open_keys(lane).take_while(is_allowed).map(move |id| want(id, lane))
         });
-        let main = self.standstill.next_for_permit.into_iter().flat_map(|next| {
-            // The next waiter takes over another's slot if it has none, and a permit for a blocked key is of use to nobody.
-            let taken = Some(next).filter(|next| reservations.has(*next)).or(reservations.waiters().next());
-            let has_keys = sharing.outline.has_keys;
-            let others = reservations.waiters().filter(move |id| Some(*id) != taken);
-            // A permit serves only its key, so a guess would start out of turn in a pause, or beyond that key's share.
-            let is_divided = self.usage.as_ref().is_some_and(|usage| usage.is_shared_window_scarce());
-            let others = others.take(if has_keys && (self.is_paused || is_divided) { 0 } else { most });
-            std::iter::once(next).chain(others.filter(move |id| !has_keys || self.key_block(*id, Lane::Main).is_none()))
-        });
-        let most = if self.standstill.wants_permit { self.limits.rate.room().min(most as u64) as usize } else { 0 };
-        let waiters = express.chain(main.map(|id| (id, Lane::Main))).take(most);
-        waiters.map(|(id, lane)| sharing.want(Ask::of(&self.tasks[id], lane))).collect()
+        let starts = self.limits.rate.room();
+        let mut wants: VecDeque<_> = express.take(starts.min(most as u64) as usize).collect();
+        let shown = wants.len();
+        let Some(next) = self.standstill.next_for_permit else { return (wants, shown as u64) };
+        let (room, most) = (reservations.count().max(1).min(starts - shown as u64), most - shown);
+        if sharing.outline.is_fair && !self.is_paused {
+            wants.extend(self.alternatives(next, room, most).into_iter().map(|id| want(id, Lane::Main)));
+        } else {
+            let waiters = self.guesses(next, reservations, most);
+            wants.extend(waiters.take(room.min(most as u64) as usize).map(|id| want(id, Lane::Main)));
+        }
+        (wants, shown as u64 + room)
+    }
+
+    /// The waiter that is next, and then a guess at the rest from the reserved slots.
+    fn guesses(&self, next: TaskId, reservations: &Reservations, most: usize) -> impl Iterator<Item = TaskId> {
+        let has_keys = self.sharing.as_ref().is_some_and(|sharing| sharing.outline.has_keys);
+        // The next waiter takes over another's slot if it has none, and a permit for a blocked key is of use to nobody.
+        let taken = Some(next).filter(|next| reservations.has(*next)).or(reservations.waiters().next());
+        let others = reservations.waiters().filter(move |id| Some(*id) != taken);
+        // A permit serves only its key, so a guess would start out of turn in a pause, or beyond that key's share.
+        let is_divided = self.usage.as_ref().is_some_and(|usage| usage.is_shared_window_scarce());
+        let others = others.take(if has_keys && (self.is_paused || is_divided) { 0 } else { most });
+        std::iter::once(next).chain(others.filter(move |id| !has_keys || self.key_block(*id, Lane::Main).is_none()))
+    }
+
+    /// The waiters for a limit that chooses among keys: each key's next, then each key's second, and so on. Any key may
+    /// get all the `room`, whichever waiters have the reserved slots.
+    fn alternatives(&self, next: TaskId, room: u64, most: usize) -> Vec<TaskId> {
+        let main = self.queue.main();
+        let may_go = |id: &TaskId| !self.waits_for_read(*id) && self.pool_block(&self.tasks[*id], Lane::Main).is_none();
+        let nominees = main.shares().into_iter().flat_map(Shares::nominees);
+        let rivals = nominees.filter(|id| self.tasks[*id].key != self.tasks[next].key);
+        let line_of = |first: TaskId| {
+            let of_key = self.keys.get(self.tasks[first].key).map_or(room, |key| key.limits.room().max(1));
+            main.starting_with(first).take(room.min(of_key).min(most as u64) as usize).take_while(may_go)
+        };
+        let mut lines: Vec<_> = std::iter::once(next).chain(rivals).take(most).map(line_of).collect();
+        let count = lines.len();
+        let mut head =
+            |line: usize, depth: usize| lines[line].next().map(|id| ((Reverse(main.place(id).rank), depth, line), id));
+        let mut heads: BTreeMap<_, _> = (0..count).filter_map(|line| head(line, 0)).collect();
+        let pop = || {
+            let ((_, depth, line), id) = heads.pop_first()?;
+            heads.extend(head(line, depth + 1));
+            Some(id)
+        };
+        std::iter::from_fn(pop).take(most).collect()
     }
 
     fn sharing(&mut self) -> &mut Sharing {

@@ -6,7 +6,7 @@ use super::Request;
 use super::accounts::{AccountId, Accounts, GRANT_KEPT, Inbox};
 use super::handles::{HandleId, Waker};
 use super::state::{Block, Change, LimitState};
-use crate::scheduler::sharing::{Closure, Demand, SharedKey, Want};
+use crate::scheduler::sharing::{Closure, Demand, KeyName, SharedKey, Want};
 
 /// A shorter wait is not worth waking every pool for. A pool hears of it at its next exchange.
 const NOTABLE: Duration = Duration::from_secs(5);
@@ -151,13 +151,17 @@ impl<B: Backend + ?Sized> Hub<B> {
         for change in &changes {
             self.backend.state().apply(change, now);
             self.backend.note(change, now);
+            if let (Some(fair), Change::Spent { key, starts, cost, .. }) = (&mut self.accounts.fair, change) {
+                fair.spend(key.as_ref().map(|key| key.name), *starts, cost, self.backend.state().since_epoch(now));
+            }
         }
         if self.backend.decides_locally() {
             let state = self.backend.state();
             let mut keys: Vec<_> = changes.iter().filter_map(Change::key).map(|key| key.name).collect();
             keys.sort_unstable();
             keys.dedup();
-            keys.into_iter().for_each(|key| self.accounts.review_wait_queue(key, |want| state.key_block(want, now)));
+            keys.iter().for_each(|key| self.accounts.review_wait_queue(*key, |want| state.key_block(want, now)));
+            self.note_holdings(keys, now);
         }
         changes.clear();
         self.accounts.changes = changes;
@@ -166,7 +170,9 @@ impl<B: Backend + ?Sized> Hub<B> {
     fn serve(&mut self, now: Instant) {
         let (mut ask_again_at, mut closure) = (None, None);
         let (mut known, mut awaits_report) = (self.closure, false);
-        while let Some((account, want)) = self.accounts.next_want() {
+        let time = self.backend.state().since_epoch(now);
+        self.review_fairness(now);
+        while let Some((account, index, want)) = self.accounts.choose_want(time) {
             if !self.backend.decides_locally() {
                 if !self.backend.take(&want, now) {
                     closure = known;
@@ -179,13 +185,16 @@ impl<B: Backend + ?Sized> Hub<B> {
                 continue;
             } else if let Some(block) = self.backend.state().block(&want, now) {
                 (ask_again_at, closure) = (block.until, block.closure);
+                self.note_scarce(closure, now);
                 break;
             } else if self.accounts.awaits_report(&want) {
                 awaits_report = true;
                 break;
             }
             self.backend.state().take(&want, now);
-            self.accounts.grant(account, Some(0), want, now);
+            self.accounts.fair.iter_mut().for_each(|fair| fair.note_grant(account, &want, time));
+            self.note_holdings(want.key_name(), now);
+            self.accounts.grant(account, Some(index), want, now);
             known = None;
         }
         self.set_closure(closure, now);
@@ -194,6 +203,32 @@ impl<B: Backend + ?Sized> Hub<B> {
         // There is room, so no single try has failed yet.
         let considered = if awaits_report { 0 } else { considered };
         self.accounts.announce(&Announcement { considered, ask_again_at });
+    }
+
+    fn review_fairness(&mut self, now: Instant) {
+        let decides_locally = self.backend.decides_locally();
+        let state = self.backend.state();
+        self.accounts.set_fair(decides_locally && state.limits().is_fair());
+        if let Some(fair) = &mut self.accounts.fair {
+            let time = state.since_epoch(now);
+            let bounds = fair.review(state.bounds, state.limits().key_share().unwrap_or(1.0), time);
+            state.whole.set_bounds(&bounds, time);
+        }
+    }
+
+    fn note_scarce(&mut self, closure: Option<Closure<Instant>>, now: Instant) {
+        let (Some(fair), Some(closure), state) = (&mut self.accounts.fair, closure, self.backend.state()) else {
+            return;
+        };
+        state.window_of(&closure, now).inspect(|(quota, rate)| fair.note_scarce(*quota, *rate, state.since_epoch(now)));
+    }
+
+    /// Tells fair shares what these keys hold, and then what is left for the tasks without a key.
+    fn note_holdings(&mut self, keys: impl IntoIterator<Item = KeyName>, now: Instant) {
+        let (Some(fair), state) = (&mut self.accounts.fair, self.backend.state()) else { return };
+        let time = state.since_epoch(now);
+        keys.into_iter().for_each(|key| fair.hold(Some(key), state.holding_of(key), time));
+        fair.hold(None, state.whole.holding, time);
     }
 
     fn key_block(&mut self, account: AccountId, want: &Want, now: Instant) -> Option<Block> {

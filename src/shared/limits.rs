@@ -47,6 +47,11 @@ impl Limits {
         self.per_key.as_ref().is_some_and(|rules| rules.is_fair)
     }
 
+    /// The share of a key without overrides, if that is not 1.
+    pub fn key_share(&self) -> Option<f64> {
+        self.per_key.as_ref()?.share
+    }
+
     pub fn quota_names(&self) -> impl Iterator<Item = &str> {
         self.per_key.iter().chain([&self.whole]).flat_map(|rules| &rules.quotas).map(|(name, _)| name.as_str())
     }

@@ -130,6 +130,7 @@ impl Link {
             has_one_slot: state.limits().whole.concurrency == 1,
             has_keys: state.limits().per_key.is_some(),
             is_fair: state.limits().is_fair(),
+            key_share: state.limits().key_share(),
             key_concurrency: state.limits().per_key.as_ref().map_or(0, |rules| rules.concurrency),
             is_detailed: state.limits().is_detailed(),
             has_whole_quota: std::array::from_fn(|quota| {

@@ -1,6 +1,7 @@
 //! A hub in virtual time, without schedulers.
 
 mod division;
+mod fairness;
 mod traffic;
 
 use std::time::{Duration, Instant};

@@ -104,6 +104,16 @@ impl Index {
         self.shares.as_deref()
     }
 
+    /// Begins or stops sharing fairly. Every key has to be refreshed afterwards.
+    pub(super) fn set_shares(&mut self, shares: Option<Shares>) {
+        let mut waiters: Vec<_> = self.oldest_first().map(|id| (id, self.places[id])).collect();
+        waiters.sort_by_key(|(_, place)| place.arrival);
+        waiters.iter().for_each(|(id, _)| _ = self.leave_group(*id));
+        (0..self.groups.end()).for_each(|key| self.groups[key].nominee = None);
+        (self.nominees, self.evictable_nominees, self.shares) = (Default::default(), 0, shares.map(Box::new));
+        waiters.into_iter().for_each(|(id, place)| self.join_group(id, place));
+    }
+
     pub fn oldest_first(&self) -> impl Iterator<Item = TaskId> {
         self.arrival_links.iter(self.by_arrival)
     }
@@ -151,6 +161,14 @@ impl Index {
     /// The next waiter of one key, whatever its limits say.
     pub fn first_of(&self, key: KeyId) -> Option<TaskId> {
         self.head(key, self.groups.get(key)?.direction)
+    }
+
+    /// A key's next waiter, and then a guess at the order of its others.
+    pub fn starting_with(&self, first: TaskId) -> impl Iterator<Item = TaskId> {
+        let Group { pinned, evictable, direction, .. } = &self.groups[self.places[first].key];
+        let pinned = pinned.lists().flat_map(|list| self.group_links.iter(list));
+        let others = evictable.lists().flat_map(|list| self.group_links.iter_from_end(list, direction.newest_first));
+        std::iter::once(first).chain(pinned.chain(others).filter(move |id| *id != first))
     }
 
     /// The next waiter of one key, if its key lets it through.

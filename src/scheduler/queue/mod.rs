@@ -20,7 +20,7 @@ pub use express::Lane;
 pub use index::{Index, Overflow};
 pub use line::{FIRST, Rank, Standing};
 pub use order::{BURST, Order};
-use reservations::Reservations;
+pub use reservations::Reservations;
 
 use super::limits::{Block, Blocker};
 use super::policy::fair::Shares;
@@ -225,6 +225,12 @@ impl Queue {
     #[inline]
     pub fn observe(&mut self, now: Millis) {
         self.main.observe(now);
+    }
+
+    /// Begins or stops sharing fairly. The waiters of each key keep their order.
+    pub fn set_shares(&mut self, shares: Option<Shares>) {
+        self.main.set_shares(shares);
+        (0..self.keys.end().max(1)).for_each(|key| self.invalidate(key));
     }
 
     /// Changes the virtual time of a key, where keys share fairly.

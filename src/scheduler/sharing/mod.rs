@@ -190,6 +190,12 @@ impl Sharing {
         })
     }
 
+    /// The key's share of the shared limit.
+    pub fn share_of(&self, key: KeyId) -> f64 {
+        let own = self.keys.find(key).and_then(|key| key.overrides.as_ref()?.share);
+        own.or(self.outline.key_share).unwrap_or(1.0)
+    }
+
     /// The waiter is turned away if the limit has no permit for it at once.
     pub fn begin_single_try(&mut self, id: TaskId) {
         self.serial += 1;

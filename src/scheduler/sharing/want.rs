@@ -204,6 +204,8 @@ pub struct Demand {
     pub readings: Vec<Reading>,
     /// The first of the permits that it wants, in order.
     pub wants: VecDeque<Want>,
+    /// How many permits it can use, if not one for each want. It may show fewer wants, or more as alternatives.
+    pub room: Option<u64>,
     /// To be passed to `deny_single_tries` once these wants have been considered.
     pub single_try: Option<u64>,
     pub queued: u64,
@@ -242,8 +244,9 @@ pub struct Outline {
     pub has_one_slot: bool,
     pub has_keys: bool,
     /// Its keys share fairly, so it chooses among them.
-    #[allow(dead_code)]
     pub is_fair: bool,
+    /// The share of a key without overrides, if that is not 1.
+    pub key_share: Option<f64>,
     /// The slots of a key without overrides, if the limit has keys.
     pub key_concurrency: u64,
     /// It has keys or quotas.

@@ -39,6 +39,8 @@ pub struct Account {
     pub owner: Option<Owner>,
     /// The wants of retries come first.
     pub wants: VecDeque<Want>,
+    /// How many more grants the pool can use. Where its wants are alternatives, they are more than this.
+    pub room: u64,
     /// The pool may want more than `wants` shows.
     pub has_more: bool,
     /// The account's position in the round robin of its priority, lowest first. It counts only while there are wants.
@@ -83,6 +85,7 @@ impl Account {
             unanswered: self.unanswered,
             wants_retry: self.wants.front().is_some_and(|want| want.weight == 0),
             has_more: self.has_more,
+            room: self.room.min(self.wants.len() as u64),
         }
     }
 
@@ -90,6 +93,15 @@ impl Account {
     pub fn move_to(&mut self, position: u64) {
         self.position = position;
         self.inbox.ask_again_at = None;
+    }
+
+    /// The want at this index has been granted. The others lapse if they were alternatives to it.
+    pub fn remove_want(&mut self, index: usize) {
+        self.wants.remove(index);
+        self.room = self.room.saturating_sub(1);
+        if self.room == 0 {
+            self.wants.clear();
+        }
     }
 
     pub fn grant(&mut self, permit: Want, now: Instant) {
@@ -147,15 +159,27 @@ impl Account {
     }
 
     /// Leaves out the wants that the inbox answers, since the pool made them before it had read that.
-    pub fn set_wants(&mut self, mut wants: VecDeque<Want>) {
+    pub fn set_wants(&mut self, mut wants: VecDeque<Want>, room: Option<u64>) {
         self.has_more = wants.len() >= MOST_WANTS || self.inbox.keys.values().any(|(_, block)| block.is_none());
-        for permit in &self.inbox.grants {
-            wants.iter().position(|want| want.is_like(permit)).map(|served| wants.remove(served));
-        }
+        let shown = wants.len() as u64;
+        let mut answers = BTreeMap::<_, u64>::new();
+        self.inbox
+            .grants
+            .iter()
+            .for_each(|permit| *answers.entry((permit.role(), permit.key_name())).or_default() += 1);
+        wants.retain(|want| {
+            let left = answers.get_mut(&(want.role(), want.key_name())).filter(|left| **left > 0);
+            left.map(|left| *left -= 1).is_none()
+        });
+        self.room = room.unwrap_or(shown).saturating_sub(shown - wants.len() as u64);
+        wants.retain(|_| self.room > 0);
         for (want, block) in self.inbox.keys.values() {
             match block {
                 Some(_) => wants.retain(|other| !other.is_behind(want)),
-                None if self.wants.contains(want) => insert_in_order(&mut wants, want.clone()),
+                None if self.wants.contains(want) => {
+                    insert_in_order(&mut wants, want.clone());
+                    self.room += 1;
+                }
                 None => {}
             }
         }

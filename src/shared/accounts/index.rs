@@ -24,6 +24,8 @@ pub struct Entry {
     pub unanswered: Option<Rank>,
     pub wants_retry: bool,
     pub has_more: bool,
+    /// How many of its wants can be granted.
+    pub room: u64,
 }
 
 type Order = BTreeSet<(u64, AccountId)>;
@@ -32,6 +34,7 @@ type Order = BTreeSet<(u64, AccountId)>;
 pub struct Index {
     pub running: u64,
     pub queued: u64,
+    pub room: u64,
     /// How many pools may want more than they show.
     pub with_more: u64,
     by_age: BTreeSet<(Instant, AccountId)>,
@@ -47,6 +50,7 @@ impl Index {
     pub fn replace(&mut self, id: AccountId, old: Entry, new: Entry) {
         self.running = self.running - old.running + new.running;
         self.queued = self.queued - old.queued + new.queued;
+        self.room = self.room - old.room + new.room;
         self.with_more = self.with_more - u64::from(old.has_more) + u64::from(new.has_more);
         rekey(&mut self.by_age, id, old.oldest, new.oldest);
         rekey(&mut self.uncollected, id, old.granted_at, new.granted_at);

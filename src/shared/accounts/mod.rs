@@ -1,12 +1,15 @@
 //! The pools on a hub, and which is served next.
 //!
 //! The highest priority is served first, and pools of one priority round robin, one grant at a time. If the next pool
-//! wants more than is free, the others wait too, so a heavy task is never starved by its equals.
+//! wants more than is free, the others wait too, so a heavy task is never starved by its equals. Where keys share fairly,
+//! `Fair` chooses the key first.
 //!
 //! Only closing a handle, losing a lease and a change of rules visit every account.
 
 mod account;
+mod fair;
 mod index;
+mod rivals;
 mod wait_queues;
 
 use std::cmp::Reverse;
@@ -15,6 +18,7 @@ use std::time::{Duration, Instant};
 
 pub use account::Inbox;
 use account::{Account, Owner};
+use fair::Fair;
 use index::Index;
 use slab::Slab;
 use wait_queues::WaitQueues;
@@ -23,6 +27,7 @@ use super::counter::{millis, to_millis};
 use super::handles::{HandleId, Handles, PoolId};
 use super::state::Change;
 use super::{Announcement, Totals};
+use crate::scheduler::protocol::Millis;
 use crate::scheduler::sharing::{Demand, Holding, KeyName, Want};
 
 pub type AccountId = usize;
@@ -37,6 +42,8 @@ pub struct Accounts {
     pub changes: Vec<Change>,
     /// The account whose pool is about to read its inbox, and so needs no wake-up.
     pub awake: Option<AccountId>,
+    /// It is there while keys share fairly, and this process decides who starts.
+    pub fair: Option<Box<Fair>>,
     accounts: Slab<Account>,
     index: Index,
     wait_queues: WaitQueues,
@@ -77,13 +84,13 @@ impl Accounts {
 
     /// Takes the second half of a pool's report: what it wants.
     pub fn set_demand(&mut self, id: AccountId, demand: Demand, now: Instant) {
-        let Demand { wants, single_try, queued, oldest_wait, .. } = demand;
+        let Demand { wants, room, single_try, queued, oldest_wait, .. } = demand;
         let back = self.next_position();
         self.edit(id, |account| {
             if account.wants.is_empty() {
                 account.move_to(back);
             }
-            account.set_wants(wants);
+            account.set_wants(wants, room);
             account.queued = queued;
             account.oldest = millis(oldest_wait).filter(|_| queued > 0).and_then(|waited| now.checked_sub(waited));
         });
@@ -111,6 +118,25 @@ impl Accounts {
     pub fn next_want(&self) -> Option<(AccountId, Want)> {
         let id = self.index.retries().chain(self.index.round_robin()).next()?;
         Some((id, self.accounts[id].wants[0].clone()))
+    }
+
+    /// The want to be served now, with its pool and its index. Only fair shares make that another than `next_want`.
+    pub fn choose_want(&self, now: Millis) -> Option<(AccountId, usize, Want)> {
+        let Some(fair) = self.fair.as_ref().filter(|_| self.index.retries().next().is_none()) else {
+            return self.next_want().map(|(id, want)| (id, 0, want));
+        };
+        let (name, id) = fair.next(now)?;
+        let mut wants = self.accounts[id].wants.iter().enumerate();
+        wants
+            .find(|(_, want)| want.weight > 0 && want.key_name() == name)
+            .map(|(index, want)| (id, index, want.clone()))
+    }
+
+    pub fn set_fair(&mut self, is_fair: bool) {
+        if is_fair != self.fair.is_some() {
+            self.fair = is_fair.then(Box::default);
+            self.index.round_robin().collect::<Vec<_>>().into_iter().for_each(|id| self.edit(id, |_| {}));
+        }
     }
 
     /// Whether a pool that has just been served may want more, and would go first. A pool shows only some of its wants,
@@ -141,7 +167,7 @@ impl Accounts {
     pub fn grant(&mut self, id: AccountId, index: Option<usize>, permit: Want, now: Instant) {
         let back = self.next_position();
         self.edit(id, |account| {
-            index.and_then(|index| account.wants.remove(index));
+            index.inspect(|index| account.remove_want(*index));
             if permit.weight > 0 {
                 account.move_to(back);
             }
@@ -235,7 +261,7 @@ impl Accounts {
     /// How many grants the pools can use in all. Under fair shares, their wants are alternatives and may be more.
     #[allow(dead_code)]
     pub fn room(&self) -> u64 {
-        u64::MAX
+        self.index.room
     }
 
     /// Whether some pool may want more than it shows.
@@ -275,6 +301,7 @@ impl Accounts {
         let old = account.entry();
         let result = change(account, &mut self.changes);
         self.index.replace(id, old, account.entry());
+        self.fair.iter_mut().for_each(|fair| fair.rivals.set_wants(id, &account.wants));
         result
     }
 

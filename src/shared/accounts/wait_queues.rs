@@ -119,7 +119,7 @@ impl Accounts {
                 account.move_to(back);
             }
             insert_in_order(&mut account.wants, want.clone());
-            account.has_more = true;
+            (account.room, account.has_more) = (account.room + 1, true);
             account.inbox.keys.insert(key, (want, None));
         });
         self.wake(id);

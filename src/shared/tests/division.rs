@@ -5,21 +5,21 @@ use crate::scheduler::limits::Rate;
 use crate::scheduler::protocol::{KeyId, UNLIMITED};
 use crate::shared::limits::{Limits, Rules};
 
-const OPEN: Rules = Rules { concurrency: UNLIMITED, rate: None, quotas: Vec::new(), share: None, is_fair: false };
+pub const OPEN: Rules = Rules { concurrency: UNLIMITED, rate: None, quotas: Vec::new(), share: None, is_fair: false };
 
 fn window(limit: u64) -> Rate {
     Rate { limit, interval: 50.0, burst: None }
 }
 
-fn rate(limit: u64) -> Rules {
+pub fn rate(limit: u64) -> Rules {
     Rules { rate: Some(window(limit)), ..OPEN }
 }
 
-fn quota(limit: u64) -> Rules {
+pub fn quota(limit: u64) -> Rules {
     Rules { quotas: vec![(TOKENS.into(), window(limit))], ..OPEN }
 }
 
-fn costing(key: KeyId, cost: f64) -> Stream {
+pub fn costing(key: KeyId, cost: f64) -> Stream {
     Stream { key, estimate: cost, cost, ..STREAM }
 }
 

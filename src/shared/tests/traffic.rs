@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use crate::scheduler::Scheduler;
 use crate::scheduler::limits::Cost;
 use crate::scheduler::protocol::{
-    Command, Decision, KeyId, KeySettings, KeyUpdate, NEVER, NO_KEY, Report, Request, Settings, SharedKeySettings,
-    TaskId, UNLIMITED,
+    Command, Decision, KeyId, KeyOverrides, KeySettings, KeyUpdate, NEVER, NO_KEY, Report, Request, Settings,
+    SharedKeySettings, TaskId, UNLIMITED,
 };
 use crate::scheduler::queue::{Order, Overflow};
 use crate::shared::process::Local;
@@ -32,15 +32,35 @@ pub struct Stream {
     /// What a task turns out to have cost.
     pub cost: f64,
     pub duration: u64,
+    /// The key's share of the limit, if that is not the default.
+    pub share: Option<f64>,
+    /// Each task has a key that has never been seen.
+    pub has_new_keys: bool,
+    pub begins_at: u64,
+    /// The concurrency of its pool.
+    pub slots: u64,
 }
 
-pub const STREAM: Stream = Stream { pool: 0, key: NO_KEY, priority: 0.0, estimate: 1.0, cost: 1.0, duration: 1 };
+pub const STREAM: Stream = Stream {
+    pool: 0,
+    key: NO_KEY,
+    priority: 0.0,
+    estimate: 1.0,
+    cost: 1.0,
+    duration: 1,
+    share: None,
+    has_new_keys: false,
+    begins_at: 0,
+    slots: 200,
+};
 
 struct Pool {
     scheduler: Scheduler,
     link: Link,
     /// Each task's stream, and when it started.
     tasks: BTreeMap<TaskId, (usize, Option<u64>)>,
+    keys: BTreeMap<TaskId, KeyId>,
+    new_keys: KeyId,
 }
 
 /// Returns how many tasks of each stream started.
@@ -49,7 +69,9 @@ pub fn play(limits: Limits, are_pools_fair: bool, streams: &[Stream]) -> Vec<f64
     let mut hub = Hub::new(Local::new(limits, epoch));
     let handle = Handle { id: hub.admit(Box::new(|| {})), hub: Arc::new(Mutex::new(hub)) };
     let last_pool = streams.iter().map(|stream| stream.pool).max().unwrap();
-    let mut pools: Vec<_> = (0..=last_pool).map(|id| Pool::new(handle.link(id as u32), are_pools_fair)).collect();
+    let slots = |id| streams.iter().find(|stream| stream.pool == id).unwrap().slots;
+    let mut pools: Vec<_> =
+        (0..=last_pool).map(|id| Pool::new(handle.link(id as u32), are_pools_fair, slots(id))).collect();
     let mut starts = vec![0.0; streams.len()];
     for time in 0..END {
         for (id, pool) in pools.iter_mut().enumerate() {
@@ -57,7 +79,7 @@ pub fn play(limits: Limits, are_pools_fair: bool, streams: &[Stream]) -> Vec<f64
             streams
                 .iter()
                 .enumerate()
-                .filter(|(_, it)| it.pool == id)
+                .filter(|(_, it)| it.pool == id && it.begins_at <= time)
                 .for_each(|(index, it)| pool.fill(index, it, time));
         }
         let mut due: Vec<_> = (0..pools.len() as u32).collect();
@@ -74,9 +96,9 @@ pub fn play(limits: Limits, are_pools_fair: bool, streams: &[Stream]) -> Vec<f64
 }
 
 impl Pool {
-    fn new(mut link: Link, is_fair: bool) -> Self {
+    fn new(mut link: Link, is_fair: bool, concurrency: u64) -> Self {
         let settings = Settings {
-            concurrency: 200,
+            concurrency,
             max_queue: UNLIMITED,
             overflow: Overflow::Reject,
             order: Order::Fifo,
@@ -94,7 +116,7 @@ impl Pool {
         assert!(scheduler.share());
         // The pool numbers its quotas differently from the limit.
         link.name_quotas(vec![":other".into(), TOKENS.into()]);
-        Self { scheduler, link, tasks: BTreeMap::new() }
+        Self { scheduler, link, tasks: BTreeMap::new(), keys: BTreeMap::new(), new_keys: 0 }
     }
 
     fn send(&mut self, time: u64, command: Command) -> Vec<Decision> {
@@ -105,14 +127,23 @@ impl Pool {
     fn fill(&mut self, index: usize, stream: &Stream, time: u64) {
         for _ in self.tasks.values().filter(|task| **task == (index, None)).count()..BACKLOG {
             let request = Request { priority: stream.priority, max_wait: NEVER, deadline: NEVER, total_timeout: NEVER };
-            let (key, cost) = (stream.key, Some(tokens(stream.estimate)));
-            let shared = Some(SharedKeySettings { name: [0, key.into()], overrides: None });
-            let is_new = key != NO_KEY && !self.tasks.values().any(|(other, _)| *other == index);
+            self.new_keys += KeyId::from(stream.has_new_keys);
+            let key = stream.key + if stream.has_new_keys { self.new_keys } else { 0 };
+            let cost = Some(tokens(stream.estimate));
+            let overrides = stream.share.map(|share| KeyOverrides {
+                concurrency: None,
+                rate: None,
+                quotas: [None; 8],
+                share: Some(share),
+            });
+            let shared = Some(SharedKeySettings { name: [0, key.into()], overrides });
+            let is_new = key != NO_KEY && !self.keys.values().any(|other| *other == key);
             let key_update = is_new.then(|| Box::new(KeyUpdate { settings: None, shared }));
             let submit =
                 Command::Submit { request, kind: 0, weight: 1, key, parent: None, cost, backlog: None, key_update };
-            let [Decision::Accept { id }] = self.send(time, submit)[..] else { panic!("it waits for a permit") };
+            let [Decision::Accept { id }, ..] = self.send(time, submit)[..] else { panic!("it waits for a permit") };
             self.tasks.insert(id, (index, None));
+            self.keys.insert(id, key);
         }
     }
 
@@ -134,7 +165,8 @@ impl Pool {
         let running = self.tasks.iter().filter_map(|(id, (stream, at))| Some((*id, streams[*stream], (*at)?)));
         for (task, stream, at) in running.filter(|(_, stream, at)| at + stream.duration <= time).collect::<Vec<_>>() {
             let (at, amounts) = (at as f64, tokens(stream.cost - stream.estimate));
-            self.send(time, Command::Charge { key: stream.key, amounts, at, key_update: None });
+            let key = self.keys.remove(&task).unwrap();
+            self.send(time, Command::Charge { key, amounts, at, key_update: None });
             let (outcome, called_at) = (Some(Outcome::Fulfilled), Some(at));
             let report = Report { outcome, called_at, is_overrunning: false, is_overload: None, is_failure: None };
             self.send(time, Command::End { task, report, retry: None });

@@ -4,4 +4,4 @@ mod shares;
 mod usage;
 
 pub use shares::Shares;
-pub use usage::Usage;
+pub use usage::{Usage, time_of};

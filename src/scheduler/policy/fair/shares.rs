@@ -112,6 +112,11 @@ impl Shares {
         self.nominees.range(..=(rank, overdue.unwrap_or(time), u64::MAX)).next_back().map(|(_, waiter)| *waiter)
     }
 
+    /// The keys' next waiters, in the order of service if the oldest go first.
+    pub fn nominees(&self) -> impl Iterator<Item = TaskId> {
+        self.nominees.values().copied()
+    }
+
     /// Whether a start leaves its key with nothing more to come, where `waiters` of that key remain. A batch sends a key's
     /// next item only after the start, so only a key that is new may have no more.
     pub fn is_last(&self, key: KeyId, waiters: u64, is_item: bool) -> bool {

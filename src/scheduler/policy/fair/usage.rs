@@ -93,7 +93,8 @@ impl Usage {
     pub fn of_end(&mut self, id: TaskId, key: KeyId, slot_time: Millis) -> f64 {
         let (slot_time, mean) = (slot_time.max(SHORTEST_SLOT_TIME), self.mean_slot_times.entry(key));
         *mean = Some(mean.map_or(slot_time, |mean| mean + (slot_time - mean) * RECENCY));
-        let estimate = self.estimates[id];
+        // A task may have started before keys began to share fairly.
+        let estimate = self.estimates.get(id).copied().unwrap_or_default();
         estimate.slot_time.map_or(0.0, |expected| (slot_time - expected) * estimate.part)
     }
 
@@ -113,6 +114,6 @@ impl Usage {
 }
 
 /// Nothing takes more than a whole window.
-fn time_of(amount: f64, rate: Rate) -> Millis {
+pub fn time_of(amount: f64, rate: Rate) -> Millis {
     (amount / rate.limit as f64).clamp(-1.0, 1.0) * rate.interval.min(UNLIMITED as f64)
 }
