@@ -350,8 +350,13 @@ export class Commands {
     this.sink.exchange(time);
   }
 
-  submit(time: number, request: Request, kind: number, weight: number, key: number, parent: number | undefined, cost: ReadonlyArray<number> | undefined, backlog: Backlog | undefined, keyUpdate: KeyUpdate | undefined): void {
+  collectAll(time: number, ): void {
     memory[19] = 3;
+    this.sink.exchange(time);
+  }
+
+  submit(time: number, request: Request, kind: number, weight: number, key: number, parent: number | undefined, cost: ReadonlyArray<number> | undefined, backlog: Backlog | undefined, keyUpdate: KeyUpdate | undefined): void {
+    memory[19] = 4;
     memory[20] = request.priority;
     memory[21] = request.maxWait;
     memory[22] = request.deadline;
@@ -571,13 +576,13 @@ export class Commands {
   }
 
   cancel(time: number, task: number): void {
-    memory[19] = 4;
+    memory[19] = 5;
     memory[20] = task;
     this.sink.exchange(time);
   }
 
   checkCooldown(time: number, task: number, until: number, isSharedCooling: boolean): void {
-    memory[19] = 5;
+    memory[19] = 6;
     memory[20] = task;
     memory[21] = until;
     memory[22] = isSharedCooling ? 1 : 0;
@@ -585,7 +590,7 @@ export class Commands {
   }
 
   called(time: number, task: number, at: number, timesOutAt: number): void {
-    memory[19] = 6;
+    memory[19] = 7;
     memory[20] = task;
     memory[21] = at;
     memory[22] = timesOutAt;
@@ -593,7 +598,7 @@ export class Commands {
   }
 
   end(time: number, task: number, report: Report, retry: Retry | undefined): void {
-    memory[19] = 7;
+    memory[19] = 8;
     memory[20] = task;
     memory[21] = report.outcome === undefined ? 0 : 1;
     if (report.outcome !== undefined) {
@@ -629,14 +634,14 @@ export class Commands {
   }
 
   returned(time: number, task: number, isAbandoned: boolean): void {
-    memory[19] = 8;
+    memory[19] = 9;
     memory[20] = task;
     memory[21] = isAbandoned ? 1 : 0;
     this.sink.exchange(time);
   }
 
   openBatch(time: number, request: Request, kind: number, settings: BatchSettings, parent: number | undefined, backlog: Backlog | undefined): void {
-    memory[19] = 9;
+    memory[19] = 10;
     memory[20] = request.priority;
     memory[21] = request.maxWait;
     memory[22] = request.deadline;
@@ -660,7 +665,7 @@ export class Commands {
   }
 
   feed(time: number, batch: number, count: number, areAlike: boolean, remaining: Remaining, weight: number, key: number, cost: ReadonlyArray<number> | undefined, keyUpdate: KeyUpdate | undefined): void {
-    memory[19] = 10;
+    memory[19] = 11;
     memory[20] = batch;
     memory[21] = count;
     memory[22] = areAlike ? 1 : 0;
@@ -869,27 +874,27 @@ export class Commands {
   }
 
   nest(time: number, batch: number, parent: number): void {
-    memory[19] = 11;
+    memory[19] = 12;
     memory[20] = batch;
     memory[21] = parent;
     this.sink.exchange(time);
   }
 
   closeBatch(time: number, batch: number): void {
-    memory[19] = 12;
+    memory[19] = 13;
     memory[20] = batch;
     this.sink.exchange(time);
   }
 
   count(time: number, kind: number, outcome: Outcome): void {
-    memory[19] = 13;
+    memory[19] = 14;
     memory[20] = kind;
     memory[21] = outcome;
     this.sink.exchange(time);
   }
 
   setPriority(time: number, id: number, isBatch: boolean, priority: number): void {
-    memory[19] = 14;
+    memory[19] = 15;
     memory[20] = id;
     memory[21] = isBatch ? 1 : 0;
     memory[22] = priority;
@@ -897,7 +902,7 @@ export class Commands {
   }
 
   configure(time: number, concurrency: number | undefined, maxQueue: number | undefined, isPaused: boolean | undefined, windows: Windows | undefined): void {
-    memory[19] = 15;
+    memory[19] = 16;
     memory[20] = concurrency === undefined ? 0 : 1;
     if (concurrency !== undefined) {
     memory[21] = concurrency;
@@ -998,7 +1003,7 @@ export class Commands {
   }
 
   updateKey(time: number, key: number, keyUpdate: KeyUpdate): void {
-    memory[19] = 16;
+    memory[19] = 17;
     memory[20] = key;
     memory[21] = keyUpdate.settings === undefined ? 0 : 1;
     if (keyUpdate.settings !== undefined) {
@@ -1188,7 +1193,7 @@ export class Commands {
   }
 
   cooldown(time: number, key: number, duration: number, isShared: boolean): void {
-    memory[19] = 17;
+    memory[19] = 18;
     memory[20] = key;
     memory[21] = duration;
     memory[22] = isShared ? 1 : 0;
@@ -1196,13 +1201,13 @@ export class Commands {
   }
 
   clearCooldown(time: number, key: number): void {
-    memory[19] = 18;
+    memory[19] = 19;
     memory[20] = key;
     this.sink.exchange(time);
   }
 
   charge(time: number, key: number, amounts: ReadonlyArray<number>, at: number, keyUpdate: KeyUpdate | undefined): void {
-    memory[19] = 19;
+    memory[19] = 20;
     memory[20] = key;
     memory[21] = amounts[0] ?? 0;
     memory[22] = amounts[1] ?? 0;
@@ -1404,7 +1409,7 @@ export class Commands {
   }
 
   reportRemaining(time: number, key: number, count: ServerCount, keyUpdate: KeyUpdate | undefined): void {
-    memory[19] = 20;
+    memory[19] = 21;
     memory[20] = key;
     memory[21] = count.figures[0] === undefined ? 0 : 1;
     if (count.figures[0] !== undefined) {
@@ -1654,7 +1659,7 @@ export class Commands {
   }
 
   askRemaining(time: number, key: number, keyUpdate: KeyUpdate | undefined): void {
-    memory[19] = 21;
+    memory[19] = 22;
     memory[20] = key;
     memory[21] = keyUpdate === undefined ? 0 : 1;
     if (keyUpdate !== undefined) {
@@ -1847,12 +1852,12 @@ export class Commands {
   }
 
   clear(time: number, ): void {
-    memory[19] = 22;
+    memory[19] = 23;
     this.sink.exchange(time);
   }
 
   close(time: number, grace: number): void {
-    memory[19] = 23;
+    memory[19] = 24;
     memory[20] = grace;
     this.sink.exchange(time);
   }

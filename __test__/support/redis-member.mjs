@@ -76,6 +76,14 @@ const actions = {
     Atomics.store(flags, 0, 1);
     Atomics.wait(flags, 1, 0);
   },
+  /** Sends `count` tasks through each of some new pools. The one that is called after `before` others blocks the thread. */
+  async blockInTask(flags, { pools, count, before, options }) {
+    let calls = 0;
+    const task = () => calls++ === before && actions.blockThread(flags);
+    const send = (pool) => range(count).map(() => pool.run(task, options));
+    await Promise.all(range(pools).flatMap(() => send(makePool({ concurrency: 100, shared }))));
+    return calls;
+  },
   exit: () => process.exit(),
 };
 

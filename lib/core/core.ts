@@ -130,6 +130,10 @@ export class Core implements PoolEntry, SharingPool, Step {
     this.bridge.status();
   }
 
+  collectAll(): void {
+    this.bridge.send.collectAll(now());
+  }
+
   wake(): void {
     this.bridge.followUp();
   }

@@ -53,6 +53,8 @@ export interface SharingPool {
   sync(): void;
   /** The same, in a microtask. */
   wake(): void;
+  /** Takes every permit that the pool can get now, before the limit takes back those that it has not collected. */
+  collectAll(): void;
   /** The limit has begun a cooldown, which must also catch the attempts that have their permits. */
   noteSharedCooldown(duration: number, key: string | undefined): void;
 }

@@ -69,6 +69,7 @@ export class LimitHandle extends EventEmitter<RedisLimitEvents> implements Share
     this.#checkOpen();
     this.#overrides.number([...(update.quotas ?? []), ...(update.perKey?.quotas ?? [])]);
     if (update.perKey !== undefined) this.#overrides.limitsFor = limitsFor;
+    for (const pool of this.#busyPools.values()) pool.collectAll();
     await this.#request((id) => this.#membership.update(id, update));
   }
 
@@ -148,6 +149,7 @@ export class LimitHandle extends EventEmitter<RedisLimitEvents> implements Share
   }
 
   async #leave(): Promise<void> {
+    for (const pool of this.#busyPools.values()) pool.collectAll();
     const left = this.#request((id) => this.#membership.leave(id));
     for (const pool of this.#busyPools.values()) pool.wake();
     // What could not be given back comes back when its lease ends.

@@ -73,7 +73,7 @@ export class Stage {
       ...openRedisLimit('rated', url, { concurrency: 12, rate }),
       detailed,
       detailed,
-      ...openRedisLimit('detailed', url, { concurrency: 12, ...sharedFeatures(round) }),
+      ...openRedisLimit('detailed', url, { concurrency: 12, ...withFairShares(round.random, sharedFeatures(round)) }),
     ];
     for (const limit of limits) limit.isLasting = true;
     // Whatever the seed, each table that could leak is in some pool that lasts.

@@ -116,7 +116,7 @@ impl Pool {
     fn handle(&mut self, now: Millis, command: &Command, memory: &mut [f64; END]) -> Result<(), Fault> {
         let Self { scheduler, link } = self;
         validate::command(scheduler, command).map_err(Fault::Malformed)?;
-        let is_query = matches!(command, Command::Query | Command::Tick);
+        let is_query = matches!(command, Command::Query | Command::CollectAll | Command::Tick);
         if link.as_ref().is_some_and(|link| !scheduler.is_closed() && link.is_closed()) {
             scheduler.stop_sharing();
         }
@@ -128,7 +128,7 @@ impl Pool {
             _ => scheduler.handle(now, command),
         }
         if is_query {
-            link.iter_mut().for_each(|link| link.exchange(scheduler));
+            link.iter_mut().for_each(|link| link.exchange(scheduler, matches!(command, Command::CollectAll)));
             buffer::write_status(scheduler, memory);
         }
         Ok(())

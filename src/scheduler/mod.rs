@@ -167,7 +167,7 @@ impl Scheduler {
     pub fn handle(&mut self, now: Millis, command: &Command) {
         self.advance(now);
         match *command {
-            Command::Open { .. } | Command::Query => {}
+            Command::Open { .. } | Command::Query | Command::CollectAll => {}
             Command::Tick => self.time_out_overdue(),
             Command::Submit { ref request, kind, weight, key, parent, ref cost, ref backlog, ref key_update } => {
                 self.mention_key(key, key_update.as_deref());

@@ -63,6 +63,11 @@ impl Scheduler {
         self.sharing.as_ref().is_some_and(|sharing| self.standstill.wants_permit || sharing.keys.any_blocked())
     }
 
+    /// Whether an attempt has a permit, and its call has not been reported.
+    pub fn has_uncalled_start(&self) -> bool {
+        self.sharing.as_ref().is_some_and(|sharing| sharing.has_pending_call())
+    }
+
     pub fn take_demand(&mut self, most_wants: usize) -> Demand {
         let ((wants, room), oldest_wait) = (self.wants(most_wants), oldest_wait_in(self, self.queue.main()));
         let sharing = self.sharing.as_mut().expect("the pool has a shared limit");

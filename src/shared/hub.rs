@@ -80,19 +80,26 @@ impl<B: Backend + ?Sized> Hub<B> {
         self.backend.lacks_timer() && self.accounts.handles.spans_threads()
     }
 
-    pub(super) fn exchange(&mut self, account: AccountId, demand: Demand, now: Instant) -> Inbox {
-        if !self.accounts.is_closed(account) {
-            // A grant that time alone brings may reach a pool that has only come to read a count, so that pool is woken
-            // too.
-            self.accounts.awake = (!self.awaits_time).then_some(account);
-            self.accounts.take_in(account, &demand, now);
-            // The pools in a key's wait queue go before this pool's next want of that key.
-            self.apply_changes(now);
-            self.accounts.set_demand(account, demand, now);
-            self.serve(now);
-            self.accounts.awake = None;
+    /// Takes a pool's whole report. Returns whether the pool should show more wants before it collects its grants.
+    pub(super) fn report(&mut self, account: AccountId, demand: Demand, now: Instant) -> bool {
+        if self.accounts.is_closed(account) {
+            return false;
         }
-        let inbox = self.accounts.collect(account);
+        let grants = self.accounts.count_grants(account);
+        // A grant that time alone brings may reach a pool that has only come to read a count, so that pool is woken too.
+        self.accounts.awake = (!self.awaits_time).then_some(account);
+        self.accounts.take_in(account, &demand, now);
+        // The pools in a key's wait queue go before this pool's next want of that key.
+        self.apply_changes(now);
+        self.accounts.set_demand(account, demand, now);
+        let awaits_report = self.serve(now);
+        self.accounts.awake = None;
+        self.accounts.count_grants(account) > grants && (awaits_report || !self.accounts.has_wants(account))
+    }
+
+    /// Gives a pool its news, and at most this many of its grants.
+    pub(super) fn collect(&mut self, account: AccountId, most_grants: usize, now: Instant) -> Inbox {
+        let inbox = self.accounts.collect(account, most_grants, now);
         if self.accounts.reclaims_at().is_some_and(|at| at <= now) {
             self.distribute(now);
         }
@@ -167,7 +174,8 @@ impl<B: Backend + ?Sized> Hub<B> {
         self.accounts.changes = changes;
     }
 
-    fn serve(&mut self, now: Instant) {
+    /// Returns whether it has stopped only to hear what a pool of a higher priority wants next.
+    fn serve(&mut self, now: Instant) -> bool {
         let (mut ask_again_at, mut closure) = (None, None);
         let (mut known, mut awaits_report) = (self.closure, false);
         let time = self.backend.state().since_epoch(now);
@@ -203,6 +211,7 @@ impl<B: Backend + ?Sized> Hub<B> {
         // There is room, so no single try has failed yet.
         let considered = if awaits_report { 0 } else { considered };
         self.accounts.announce(&Announcement { considered, ask_again_at });
+        awaits_report
     }
 
     fn review_fairness(&mut self, now: Instant) {

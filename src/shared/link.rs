@@ -1,4 +1,8 @@
 //! Carries one scheduler's demand to a hub, and the grants back.
+//!
+//! A task may block its thread, and the hub can take back only the grants that are still in the inbox. So a pool first
+//! asks for all that it can use, and then collects one grant for each call. In between it only says what it has done,
+//! which costs no trip to Redis.
 
 use std::collections::BTreeSet;
 use std::time::Instant;
@@ -10,7 +14,7 @@ use super::{Shared, Snapshot, lock};
 use crate::scheduler::Scheduler;
 use crate::scheduler::sharing::{Delay, KeyName, Outline, Want};
 
-/// A pool shows this many of its wants at a time, so that an exchange costs the same however many there are.
+/// A pool shows this many of its wants beyond those that have a grant, so that an exchange costs the same however many there are.
 pub(super) const MOST_WANTS: usize = 64;
 
 /// A pool that makes no use of this many answers in a row stops asking until its next poll.
@@ -57,12 +61,18 @@ impl Link {
         (self.quota_names, self.version) = (names, None);
     }
 
-    pub fn exchange(&mut self, scheduler: &mut Scheduler) {
-        self.exchange_by(scheduler, Instant::now);
+    pub fn exchange(&mut self, scheduler: &mut Scheduler, collects_all: bool) {
+        self.converse(scheduler, collects_all, Instant::now);
     }
 
+    #[cfg(test)]
     pub(super) fn exchange_by(&mut self, scheduler: &mut Scheduler, clock: impl Fn() -> Instant) {
-        let mut fruitless = 0;
+        self.converse(scheduler, false, clock);
+    }
+
+    fn converse(&mut self, scheduler: &mut Scheduler, collects_all: bool, clock: impl Fn() -> Instant) {
+        let may_collect = |scheduler: &Scheduler| collects_all || !scheduler.has_uncalled_start();
+        let (mut fruitless, mut shows_more) = (0, false);
         // Unused permits unblock a key as they go back, so to block the same key again is no progress.
         let mut blocked_keys = BTreeSet::new();
         loop {
@@ -73,12 +83,20 @@ impl Link {
                 scheduler.set_outline(self.outline(state));
             }
             let now = clock();
-            let inbox = hub.exchange(self.account, scheduler.take_demand(if is_stuck { 0 } else { MOST_WANTS }), now);
+            let grants = hub.accounts.count_grants(self.account);
+            if grants == 0 || shows_more {
+                // The wants that have a grant are shown again, so a long run of them has to grow by doubling.
+                let most = if is_stuck { 0 } else { grants + grants.max(MOST_WANTS) };
+                shows_more = hub.report(self.account, scheduler.take_demand(most), now);
+            } else {
+                hub.accounts.take_in(self.account, &scheduler.take_demand(0), now);
+            }
+            let inbox = hub.collect(self.account, usize::from(!shows_more && may_collect(scheduler)), now);
             let period = (hub.is_polled() || is_stuck).then_some(to_millis(GRANT_KEPT));
             // The pool may have forgotten a key while its want was at the hub. Its place there would outlast the pool's work.
             let forgotten = inbox.keys.iter().filter(|(_, (want, _))| !scheduler.knows_key_of(want));
             forgotten.for_each(|(name, _)| hub.accounts.give_up_key(self.account, *name));
-            let closure = hub.closure;
+            let closure = hub.closure.filter(|_| !inbox.has_grants_left);
             let state = hub.backend.state();
             let is_cooling = state.cooldown_left(None, now) > 0.0;
             let scarce = closure.and_then(|closure| state.window_of(&closure, now));
@@ -102,7 +120,9 @@ impl Link {
             let is_granted = |want: &Want| inbox.grants.iter().any(|permit| permit.key_name() == want.key_name());
             let opened = inbox.keys.values().filter(|(want, block)| block.is_none() || is_granted(want));
             opened.for_each(|(want, _)| scheduler.unblock_key(want));
-            fruitless = if has_news { fruitless + 1 } else { 0 };
+            if !inbox.has_grants_left {
+                fruitless = if has_news { fruitless + 1 } else { 0 };
+            }
             for permit in inbox.grants {
                 if scheduler.grant(permit) {
                     fruitless = 0;
@@ -117,8 +137,12 @@ impl Link {
             }
             scarce.inspect(|(quota, rate)| scheduler.note_scarce(*quota, *rate));
             let has_moved = scheduler.delay_permits(delay(Block { until: inbox.ask_again_at, closure }, is_cooling));
-            // A try that was beyond the wants shown has not been considered while news keeps coming.
-            if !has_news && !has_moved && !scheduler.deny_single_tries(inbox.single_tries_answered) {
+            let is_done = match inbox.has_grants_left {
+                true => !shows_more && !may_collect(scheduler),
+                // A try that was beyond the wants shown has not been considered while news keeps coming.
+                false => !has_news && !has_moved && !scheduler.deny_single_tries(inbox.single_tries_answered),
+            };
+            if is_done {
                 return scheduler.poll_every(period);
             }
         }

@@ -14,6 +14,14 @@ use crate::scheduler::limits::Rate;
 use crate::scheduler::queue::Rank;
 use crate::scheduler::sharing::{Demand, Returns};
 
+impl<B: Backend> Hub<B> {
+    /// The exchange of a pool that collects all its grants at once.
+    pub fn exchange(&mut self, account: usize, demand: Demand, now: Instant) -> Inbox {
+        self.report(account, demand, now);
+        self.collect(account, usize::MAX, now)
+    }
+}
+
 /// A hub with one handle, whose pools have the same ids as their accounts. Times are in milliseconds.
 pub struct Rig<B> {
     pub hub: Hub<B>,

@@ -3,6 +3,7 @@ import type { Balance, Blocker, Cause, Circuit, Decisions, Reason, Rejection, Se
 import { Commands, handleAt, Layout, memory, outlook, page, status } from '../../protocol.js';
 import { Alarm } from '../loop/alarm.js';
 import { schedule, type Step } from '../loop/ready.js';
+import { awaitCall, waitsForCall } from '../loop/calls.js';
 import { exchange } from './native.js';
 import type { BatchEntry, Newcomer, PoolEntry, TaskEntry } from './entries.js';
 
@@ -93,8 +94,7 @@ export class Bridge implements Sink, Decisions, Step {
 
   /** Asks now, and lets a shared limit hear what has happened. Read the answer at once, since all pools share it. */
   status(): typeof status {
-    write.query(0);
-    if (this.#cross(now()) && this.#watcher !== undefined) this.followUp();
+    this.#query();
     return status;
   }
 
@@ -118,10 +118,12 @@ export class Bridge implements Sink, Decisions, Step {
 
   /** Runs the follow-up that `followUp` has scheduled. */
   step(): void {
+    const isShared = this.#pool.onActivity !== undefined;
+    if (isShared && waitsForCall(this)) return;
     const watcher = this.#watcher;
     const isLatest = this.#unfollowed === 1;
     this.#unfollowed = 0;
-    if (this.#pool.onActivity !== undefined) this.status();
+    if (isShared && this.#query()) awaitCall();
     if (watcher === undefined) return;
     if (!watcher.check(isLatest && this.#unfollowed === 0)) this.#watcher = undefined;
     else if (!isLatest) this.followUp();
@@ -197,6 +199,14 @@ export class Bridge implements Sink, Decisions, Step {
 
   onAdapt(cause: Cause): void {
     this.#pool.onAdapt(cause);
+  }
+
+  /** Returns whether the answer had any decision. */
+  #query(): boolean {
+    write.query(0);
+    const hasDecisions = this.#cross(now());
+    if (hasDecisions && this.#watcher !== undefined) this.followUp();
+    return hasDecisions;
   }
 
   /** Sends the command that stands in the buffer, and applies the answer. Returns whether that had any decision. */

@@ -128,7 +128,8 @@ impl Caller {
         let key_update = sometimes(random, 4, |random| Box::new(key_update(random)));
         Some(match random.u8(..115) {
             0..6 => Command::Tick,
-            6..14 => Command::Query,
+            6..13 => Command::Query,
+            13 => Command::CollectAll,
             14..36 => Command::Submit { request, kind, weight, key, parent, cost, backlog, key_update },
             36 => Command::Cancel { task: self.task(random, |task| !task.has_started && !task.is_item)? },
             37..40 => Command::CheckCooldown { task: started?, until: now + x, is_shared_cooling: false },

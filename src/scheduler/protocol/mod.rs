@@ -152,6 +152,8 @@ messages! {
         Tick,
         /// Brings only the time. The binding then syncs with the shared limit, which may start tasks, and writes the status.
         Query,
+        /// A `Query` that collects all the pool's grants, and not only that of the next call.
+        CollectAll,
 
         /// `parent` is the task within whose attempt it was made. `backlog` is there while the event loop is busy.
         Submit {

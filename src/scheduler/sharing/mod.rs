@@ -102,6 +102,10 @@ impl Sharing {
         }
     }
 
+    pub fn has_pending_call(&self) -> bool {
+        self.pending.starts > 0
+    }
+
     pub fn has_permit(&self) -> bool {
         self.in_hand.is_some()
     }

@@ -17,7 +17,9 @@ use crate::shared::state::{Block, Change};
 /// What a pool collects at its next exchange.
 #[derive(Default)]
 pub struct Inbox {
-    pub grants: Vec<Want>,
+    pub grants: VecDeque<Want>,
+    /// More grants await the pool than it has collected.
+    pub has_grants_left: bool,
     /// For each key with news: the want that it has blocked, or with `None`, now lets through.
     pub keys: BTreeMap<KeyName, (Want, Option<Block>)>,
     pub single_tries_answered: u64,
@@ -48,14 +50,14 @@ pub struct Account {
     /// The keys in whose wait queues the account stands.
     pub blocked_keys: BTreeSet<KeyName>,
     pub inbox: Inbox,
-    /// When the first of the grants in the inbox came.
+    /// Since when the pool has collected none of the grants in its inbox.
     pub granted_at: Option<Instant>,
     /// The single tries that await an answer: the hub's number for each, and the pool's.
     pub single_tries: VecDeque<(u64, u64)>,
     pub queued: u64,
     pub oldest: Option<Instant>,
 
-    /// The priority of the latest grant of slots, until the pool has collected it and said what it wants next.
+    /// The priority of the latest grant of slots, until the pool has said what it wants beyond that.
     unanswered: Option<Rank>,
     /// What the pool would have to give back, uncollected grants included.
     owed: Returns,
@@ -108,21 +110,35 @@ impl Account {
         self.owed += Returns::unused(permit.weight);
         self.granted_at.get_or_insert(now);
         self.unanswered = (permit.weight > 0).then_some(permit.rank).or(self.unanswered);
-        self.inbox.grants.push(permit);
+        self.inbox.grants.push_back(permit);
     }
 
-    pub fn collect(&mut self) -> Inbox {
+    /// A pool hears that a key is blocked only with its last grant, since it could not use a later one for that key.
+    pub fn withholds_block(&self, key: KeyName) -> bool {
+        !self.inbox.grants.is_empty() && self.inbox.keys.get(&key).is_some_and(|(_, block)| block.is_some())
+    }
+
+    pub fn collect(&mut self, most_grants: usize, now: Instant) -> Inbox {
         // A pool that wants nothing has no try left to answer.
         if self.wants.is_empty()
             && let Some((_, serial)) = self.single_tries.drain(..).next_back()
         {
             self.inbox.single_tries_answered = serial;
         }
-        self.granted_at = None;
-        self.lent.extend(self.inbox.grants.iter().filter(|permit| permit.detail.is_some()).cloned());
+        let grants: VecDeque<_> = self.inbox.grants.drain(..most_grants.min(self.inbox.grants.len())).collect();
+        let has_grants_left = !self.inbox.grants.is_empty();
+        if !grants.is_empty() {
+            self.granted_at = has_grants_left.then_some(now);
+        }
+        self.lent.extend(grants.iter().filter(|permit| permit.detail.is_some()).cloned());
+        let (withheld, keys) = std::mem::take(&mut self.inbox.keys)
+            .into_iter()
+            .partition(|(_, (_, block))| has_grants_left && block.is_some());
+        self.inbox.keys = withheld;
         Inbox {
-            grants: std::mem::take(&mut self.inbox.grants),
-            keys: std::mem::take(&mut self.inbox.keys),
+            grants,
+            has_grants_left,
+            keys,
             lease_lost: std::mem::take(&mut self.inbox.lease_lost),
             closed: self.owner.is_none(),
             ..self.inbox
@@ -131,7 +147,6 @@ impl Account {
 
     /// What is added comes before what is taken away, so that no sum passes through 0.
     pub fn take_in(&mut self, demand: &Demand, now: Instant, changes: &mut Vec<Change>) {
-        self.unanswered.take_if(|_| self.inbox.grants.is_empty());
         if self.clocks.is_none_or(|(instant, time)| to_millis(now - instant) < demand.now - time) {
             self.clocks = Some((now, demand.now));
         }
@@ -160,7 +175,8 @@ impl Account {
 
     /// Leaves out the wants that the inbox answers, since the pool made them before it had read that.
     pub fn set_wants(&mut self, mut wants: VecDeque<Want>, room: Option<u64>) {
-        self.has_more = wants.len() >= MOST_WANTS || self.inbox.keys.values().any(|(_, block)| block.is_none());
+        let has_opened_key = self.inbox.keys.values().any(|(_, block)| block.is_none());
+        self.has_more = wants.len() >= MOST_WANTS || has_opened_key;
         let shown = wants.len() as u64;
         let mut answers = BTreeMap::<_, u64>::new();
         self.inbox
@@ -172,6 +188,8 @@ impl Account {
             left.map(|left| *left -= 1).is_none()
         });
         self.room = room.unwrap_or(shown).saturating_sub(shown - wants.len() as u64);
+        let hides_wants = has_opened_key || (wants.is_empty() && self.room > 0);
+        self.unanswered.take_if(|_| self.inbox.grants.is_empty() || !hides_wants);
         wants.retain(|_| self.room > 0);
         for (want, block) in self.inbox.keys.values() {
             match block {

@@ -28,7 +28,7 @@ use super::handles::{HandleId, Handles, PoolId};
 use super::state::Change;
 use super::{Announcement, Totals};
 use crate::scheduler::protocol::Millis;
-use crate::scheduler::sharing::{Demand, Holding, KeyName, Want};
+use crate::scheduler::sharing::{Demand, Holding, KeyName, SharedKey, Want};
 
 pub type AccountId = usize;
 
@@ -76,8 +76,10 @@ impl Accounts {
 
     /// Takes the first half of a pool's report: what it has done.
     pub fn take_in(&mut self, id: AccountId, demand: &Demand, now: Instant) {
-        for report in demand.keys.iter().filter(|report| !report.is_blocked) {
-            self.leave_wait_queue(id, report.key.name);
+        for SharedKey { name, .. } in demand.keys.iter().filter(|report| !report.is_blocked).map(|report| &report.key) {
+            if !self.accounts[id].withholds_block(*name) {
+                self.leave_wait_queue(id, *name);
+            }
         }
         self.edit_with_changes(id, |account, changes| account.take_in(demand, now, changes));
     }
@@ -110,8 +112,16 @@ impl Accounts {
         self.changes.extend(key.map(|key| Change::Key { key, from: Holding::default(), to: Holding::default() }));
     }
 
-    pub fn collect(&mut self, id: AccountId) -> Inbox {
-        self.edit(id, Account::collect)
+    pub fn collect(&mut self, id: AccountId, most_grants: usize, now: Instant) -> Inbox {
+        self.edit(id, |account| account.collect(most_grants, now))
+    }
+
+    pub fn count_grants(&self, id: AccountId) -> usize {
+        self.accounts[id].inbox.grants.len()
+    }
+
+    pub fn has_wants(&self, id: AccountId) -> bool {
+        !self.accounts[id].wants.is_empty()
     }
 
     /// Retries go first: they hold the very permits that the pool in front may be waiting for.

@@ -86,8 +86,11 @@ pub fn play(limits: Limits, are_pools_fair: bool, streams: &[Stream]) -> Vec<f64
         while !due.is_empty() {
             for id in due {
                 let pool = &mut pools[id as usize];
-                pool.link.exchange_by(&mut pool.scheduler, || epoch + Duration::from_millis(time));
-                pool.call_started(time).into_iter().for_each(|stream| starts[stream] += f64::from(time >= WARM_UP));
+                loop {
+                    pool.link.exchange_by(&mut pool.scheduler, || epoch + Duration::from_millis(time));
+                    let [stream] = pool.call_started(time)[..] else { break };
+                    starts[stream] += f64::from(time >= WARM_UP);
+                }
             }
             due = handle.take_woken_pools();
         }
