@@ -53,7 +53,7 @@ export interface SharingPool {
   sync(): void;
   /** The same, in a microtask. */
   wake(): void;
-  /** Takes every permit that the pool can get now, before the limit takes back those that it has not collected. */
+  /** The same as `sync`, but it collects every permit that has been granted, and not only that of the next call. */
   collectAll(): void;
   /** The limit has begun a cooldown, which must also catch the attempts that have their permits. */
   noteSharedCooldown(duration: number, key: string | undefined): void;

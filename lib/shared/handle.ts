@@ -69,7 +69,7 @@ export class LimitHandle extends EventEmitter<RedisLimitEvents> implements Share
     this.#checkOpen();
     this.#overrides.number([...(update.quotas ?? []), ...(update.perKey?.quotas ?? [])]);
     if (update.perKey !== undefined) this.#overrides.limitsFor = limitsFor;
-    for (const pool of this.#busyPools.values()) pool.collectAll();
+    this.#collectAll();
     await this.#request((id) => this.#membership.update(id, update));
   }
 
@@ -149,7 +149,7 @@ export class LimitHandle extends EventEmitter<RedisLimitEvents> implements Share
   }
 
   async #leave(): Promise<void> {
-    for (const pool of this.#busyPools.values()) pool.collectAll();
+    this.#collectAll();
     const left = this.#request((id) => this.#membership.leave(id));
     for (const pool of this.#busyPools.values()) pool.wake();
     // What could not be given back comes back when its lease ends.
@@ -175,13 +175,17 @@ export class LimitHandle extends EventEmitter<RedisLimitEvents> implements Share
   async #request(send: (id: number) => void): Promise<Message> {
     this.#syncPools();
     const reply = await new Promise<Message>((resolve) => this.#send(send, resolve));
-    this.#syncPools();
+    this.#collectAll();
     if (reply.error !== undefined) throw new Error(reply.error);
     return reply;
   }
 
   #syncPools(): void {
     for (const pool of this.#busyPools.values()) pool.sync();
+  }
+
+  #collectAll(): void {
+    for (const pool of this.#busyPools.values()) pool.collectAll();
   }
 
   #send(send: (id: number) => void, onReply: (reply: Message) => void): void {

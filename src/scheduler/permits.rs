@@ -219,9 +219,16 @@ impl Scheduler {
         }
         let next = self.in_batch_order(self.queue.next(Lane::Main, None)?);
         let Some(key) = permit_key.filter(|key| *key != self.tasks[next].key) else { return Some(next) };
-        // A permit for one key lets that key go ahead of others, but not take the slot of a higher priority.
-        let rank = |id: TaskId| self.queue.main().place(id).rank;
-        self.queue.next(Lane::Main, Some(key)).filter(|id| rank(*id) >= rank(next) || self.has_reserved_slot(*id))
+        self.queue.next(Lane::Main, Some(key)).filter(|id| self.may_pass(*id, next))
+    }
+
+    /// A permit for one key lets that key go ahead of others, but not take the slot of a higher priority. A fair limit
+    /// chooses among the keys of one priority, and does not know that a retry stands in front of them.
+    fn may_pass(&self, id: TaskId, next: TaskId) -> bool {
+        let (task, rank) = (&self.tasks[id], |id: TaskId| self.queue.main().place(id).rank);
+        let is_fair = self.sharing.as_ref().is_some_and(|sharing| sharing.outline.is_fair);
+        let is_equal = is_fair && !task.has_failed_probe && task.rank == self.tasks[next].rank;
+        rank(id) >= rank(next) || is_equal || self.has_reserved_slot(id)
     }
 
     /// In a pause the next waiter need not be its key's first, and the queue follows the key's limits only for that one.
@@ -371,11 +378,14 @@ impl Scheduler {
         let may_go = |id: &TaskId| !self.waits_for_read(*id) && self.pool_block(&self.tasks[*id], Lane::Main).is_none();
         let nominees = main.shares().into_iter().flat_map(Shares::nominees);
         let rivals = nominees.filter(|id| self.tasks[*id].key != self.tasks[next].key);
+        // The limit must not be able to prefer a waiter that could not use the permit.
+        let rank = |id: TaskId| Ask::of(&self.tasks[id], Lane::Main).rank;
+        let is_usable = |id: &TaskId| rank(*id) < rank(next) || self.may_pass(*id, next);
         let line_of = |first: TaskId| {
             let of_key = self.keys.get(self.tasks[first].key).map_or(room, |key| key.limits.room().max(1));
             main.starting_with(first).take(room.min(of_key).min(most as u64) as usize).take_while(may_go)
         };
-        let mut lines: Vec<_> = std::iter::once(next).chain(rivals).take(most).map(line_of).collect();
+        let mut lines: Vec<_> = std::iter::once(next).chain(rivals.take(most).filter(is_usable)).map(line_of).collect();
         let count = lines.len();
         let mut head =
             |line: usize, depth: usize| lines[line].next().map(|id| ((Reverse(main.place(id).rank), depth, line), id));

@@ -10,10 +10,12 @@ use crate::scheduler::sharing::{KeyName, Want};
 /// All the tasks without a key count as one key.
 pub type Name = Option<KeyName>;
 
+type Turns = BTreeSet<(u64, AccountId)>;
+
 #[derive(Default)]
 pub struct Rivals {
     /// For each priority and key: the accounts that want it, by their turns.
-    wanted_by: BTreeMap<(Reverse<Rank>, Name), BTreeSet<(u64, AccountId)>>,
+    wanted_by: BTreeMap<(Reverse<Rank>, Name), Turns>,
     /// Each account's places in `wanted_by`.
     places: BTreeMap<AccountId, BTreeMap<Name, (Rank, u64)>>,
     last_turn: u64,
