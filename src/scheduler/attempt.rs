@@ -75,6 +75,7 @@ impl Scheduler {
             self.judge(id, Verdict::Unrelated, Health::Unknown);
             self.attempt_returned(id);
             self.tasks[id].is_deferred = true;
+            self.retries.take_turn(id);
             self.retries.add(id, &self.tasks[id], self.now, true);
             self.overdue.cancel(id);
             self.timers.set(id, self.tasks[id].deadline.min(until));
@@ -106,6 +107,7 @@ impl Scheduler {
             self.judge_report(id, report);
         }
         self.overdue.cancel(id);
+        self.retries.end_turn(id);
         let task = &mut self.tasks[id];
         if !report.is_overrunning {
             task.is_overrunning = false;

@@ -141,6 +141,8 @@ pub enum Action {
 pub trait Surroundings {
     /// The virtual time of the item's key, where keys share fairly.
     fn virtual_time(&self, item: &Task) -> Option<f64>;
+    /// The item's place among the attempts that a cooldown has caught, if it is one.
+    fn turn_of(&self, item: TaskId) -> Option<u64>;
     fn is_fair(&self) -> bool;
     fn concurrency(&self) -> u64;
     fn may_read(&self, batch: BatchId) -> bool;
@@ -300,14 +302,15 @@ impl Batches {
         batch.first.take_if(|first| *first == id);
     }
 
-    /// Whether the batch's own limit lets a waiting item start. A new item does not pass a heavier retry that lacks room.
+    /// Whether the batch's own limit lets a waiting item start. A new item does not pass a heavier retry that lacks room,
+    /// and nor does one that a cooldown has caught, since it may never have been called.
     #[inline]
-    pub fn has_room_for(&self, id: TaskId, weight: u64) -> bool {
+    pub fn has_room_for(&self, id: TaskId, task: &Task) -> bool {
         let Item { batch, sequence, reserved, .. } = self.item(id);
         let batch = &self[batch];
         let is_retry = |sequence: &SequenceId| matches!(sequence, SequenceId::Retry(_));
         let retry_lacks_room = batch.retry_front.is_none() && batch.sendable.values().next().is_some_and(is_retry);
-        reserved > 0 || (batch.fits(weight) && (is_retry(&sequence) || !retry_lacks_room))
+        reserved > 0 || (batch.fits(task.weight) && ((is_retry(&sequence) && !task.is_deferred) || !retry_lacks_room))
     }
 
     /// Takes an item back from the queue, with those that were sent behind it, and returns them. Outside the queue, they
@@ -392,8 +395,12 @@ impl Batches {
                 (Some(item), None) => {
                     self.serial += 1;
                     let time = || Rank::of(pool.virtual_time(&tasks[item]).unwrap_or(0.0));
-                    let order = if matches!(sequence_id, SequenceId::Retry(_)) { Rank::LOWEST } else { time() };
-                    batch.sendable.insert(*sequence.position.insert((order, self.serial)), sequence_id);
+                    let position = match (sequence_id, pool.turn_of(item)) {
+                        (_, Some(turn)) => (Rank::LOWEST, turn),
+                        (SequenceId::Retry(_), None) => (Rank::LOWEST.just_above(), self.serial),
+                        (SequenceId::Key(_), None) => (time(), self.serial),
+                    };
+                    batch.sendable.insert(*sequence.position.insert(position), sequence_id);
                 }
                 (None, Some(position)) => (sequence.position, _) = (None, batch.sendable.remove(&position)),
                 _ => {}

@@ -52,7 +52,7 @@ impl Scheduler {
     pub(super) fn enqueue(&mut self, id: TaskId) {
         let task = &mut self.tasks[id];
         let Task { key, kind, batch, has_started, is_child, slots, .. } = *task;
-        let rank = task.rank_in_queue();
+        let rank = task.rank_in_queue(|| self.retries.turn_of(id));
         if slots.has(Scope::Pool) || slots.has(Scope::Key) {
             let lane = if slots.has(Scope::Pool) { Lane::Holder } else { Lane::KeyHolder };
             return self.queue.push_express(id, lane, key, rank);
@@ -144,7 +144,7 @@ impl Scheduler {
     #[inline(always)]
     pub(super) fn leave_if_batch_is_full(&mut self, id: TaskId) -> bool {
         let task = &self.tasks[id];
-        if task.batch.is_none() || task.slots.has(Scope::Pool) || self.batches.has_room_for(id, task.weight) {
+        if task.batch.is_none() || task.slots.has(Scope::Pool) || self.batches.has_room_for(id, task) {
             return false;
         }
         for id in self.batches.withdraw(id) {
@@ -443,6 +443,10 @@ struct PoolView<'a> {
 impl Surroundings for PoolView<'_> {
     fn virtual_time(&self, item: &Task) -> Option<f64> {
         Some(self.queue.main().shares()?.virtual_time(item.key, item.rank))
+    }
+
+    fn turn_of(&self, item: TaskId) -> Option<u64> {
+        self.retries.turn_of(item)
     }
 
     fn is_fair(&self) -> bool {

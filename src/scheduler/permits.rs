@@ -225,7 +225,7 @@ impl Scheduler {
     /// A permit for one key lets that key go ahead of others, but not take the slot of a higher priority. A fair limit
     /// chooses among the keys of one priority, and does not know that a retry stands in front of them.
     fn may_pass(&self, id: TaskId, next: TaskId) -> bool {
-        let (task, rank) = (&self.tasks[id], |id: TaskId| self.queue.main().place(id).rank);
+        let (task, rank) = (&self.tasks[id], |id: TaskId| self.queue.main().place(id).rank.between_keys());
         let is_fair = self.sharing.as_ref().is_some_and(|sharing| sharing.outline.is_fair);
         let is_equal = is_fair && !task.has_failed_probe && task.rank == self.tasks[next].rank;
         rank(id) >= rank(next) || is_equal || self.has_reserved_slot(id)
@@ -387,8 +387,9 @@ impl Scheduler {
         };
         let mut lines: Vec<_> = std::iter::once(next).chain(rivals.take(most).filter(is_usable)).map(line_of).collect();
         let count = lines.len();
-        let mut head =
-            |line: usize, depth: usize| lines[line].next().map(|id| ((Reverse(main.place(id).rank), depth, line), id));
+        let mut head = |line: usize, depth: usize| {
+            lines[line].next().map(|id| ((Reverse(main.place(id).rank.between_keys()), depth, line), id))
+        };
         let mut heads: BTreeMap<_, _> = (0..count).filter_map(|line| head(line, 0)).collect();
         let pop = || {
             let ((_, depth, line), id) = heads.pop_first()?;

@@ -152,11 +152,11 @@ impl Task {
 
     /// A retry goes before the other waiters of its priority, since its task has waited once already.
     #[inline]
-    pub fn rank_in_queue(&self) -> Rank {
+    pub fn rank_in_queue(&self, turn: impl FnOnce() -> Option<u64>) -> Rank {
         match self {
             Self { has_started: false, .. } => self.rank,
             // Attempts that a cooldown has caught go on in the order of their starts, whatever their priorities have become.
-            Self { is_deferred: true, .. } => Rank::HIGHEST,
+            Self { is_deferred: true, .. } => Rank::of_caught(turn().unwrap_or(0)),
             Self { has_failed_probe: true, .. } => Rank::LOWEST,
             _ => self.rank.just_above(),
         }

@@ -247,7 +247,7 @@ impl Index {
             |nominee: Option<(TaskId, Place)>| u64::from(nominee.is_some_and(|(_, place)| !place.is_pinned));
         self.evictable_nominees = self.evictable_nominees + is_evictable(nominee) - is_evictable(before);
         if let Some(shares) = &mut self.shares {
-            shares.nominate(key, nominee.map(|(id, place)| (place.rank, place.arrival, id)));
+            shares.nominate(key, nominee.map(|(id, place)| (place.rank.between_keys(), place.arrival, id)));
         } else if nominee.map(|(_, place)| place.arrival) != before.map(|(_, place)| place.arrival) {
             before.inspect(|(_, it)| _ = self.nominees[usize::from(it.is_pinned)].remove(&(it.rank, it.arrival)));
             nominee.inspect(|(id, it)| _ = self.nominees[usize::from(it.is_pinned)].insert((it.rank, it.arrival), *id));

@@ -28,6 +28,16 @@ impl Rank {
     pub fn just_above(self) -> Self {
         Self(self.0 + 1)
     }
+
+    /// The rank of the attempt that a cooldown caught in this turn. These use the bits of NaN, so no priority reaches them.
+    pub fn of_caught(turn: u64) -> Self {
+        Self(u64::MAX - turn)
+    }
+
+    /// Where keys compete for shares or permits, caught attempts are equals. Fair shares remember only a few ranks.
+    pub fn between_keys(self) -> Self {
+        if self > Self::of(f64::INFINITY).just_above() { Self::HIGHEST } else { self }
+    }
 }
 
 /// A rank and a serial number, which sort in the order of service.

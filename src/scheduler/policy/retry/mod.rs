@@ -50,13 +50,16 @@ pub struct Retries {
     by_deadline: BTreeSet<(KeyId, Rank, TaskId)>,
     without_slots: u64,
     without_slots_by_batch: Table<u64>,
+    /// The order in which cooldowns first caught the attempts that have not ended, which is the order of their starts.
+    turns: BTreeMap<TaskId, u64>,
+    last_turn: u64,
 }
 
 impl Retries {
     pub fn new(budget: Option<BudgetSettings>, seed: u64) -> Self {
-        let (pending, by_deadline, without_slots, without_slots_by_batch) = Default::default();
+        let (pending, by_deadline, without_slots, without_slots_by_batch, turns) = Default::default();
         let (random, budget) = (fastrand::Rng::with_seed(seed), budget.map(|settings| Box::new(Budget::new(settings))));
-        Self { random, budget, pending, by_deadline, without_slots, without_slots_by_batch }
+        Self { random, budget, pending, by_deadline, without_slots, without_slots_by_batch, turns, last_turn: 0 }
     }
 
     #[inline]
@@ -85,6 +88,23 @@ impl Retries {
         let earlier = self.pending.insert(id, pending);
         debug_assert!(earlier.is_none(), "a task awaits one attempt at a time");
         self.by_deadline.extend([(task.key, deadline, id), (NO_KEY, deadline, id)]);
+    }
+
+    /// A cooldown has caught the task's attempt. It keeps its first turn, however often it is caught or changes lanes.
+    pub fn take_turn(&mut self, id: TaskId) {
+        self.last_turn += 1;
+        self.turns.entry(id).or_insert(self.last_turn);
+    }
+
+    pub fn turn_of(&self, id: TaskId) -> Option<u64> {
+        self.turns.get(&id).copied()
+    }
+
+    #[inline]
+    pub fn end_turn(&mut self, id: TaskId) {
+        if !self.turns.is_empty() {
+            self.turns.remove(&id);
+        }
     }
 
     pub fn get(&self, id: TaskId) -> Option<WaitingRetry> {
