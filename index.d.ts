@@ -153,7 +153,7 @@ interface SharedLimit {
   ): Promise<void>;
   /** Ends the limit's cooldown now, or one key's, for every member. It rejects if Redis is out of reach. */
   clearCooldown(options?: { key?: string | undefined }): Promise<void>;
-  /** Like a pool's, but counted over all members. A limit in Redis rejects. */
+  /** Like a pool's, but counted over all members. It rejects if Redis is out of reach. */
   remaining(options?: { key?: string | undefined }): Promise<Remainders>;
   /** Gives back its permits and leaves. Its pools then refuse work with POOL_CLOSED. */
   close(): Promise<void>;

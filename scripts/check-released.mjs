@@ -108,6 +108,23 @@ const LEFT_OUT = [
     nth: 2,
     changelog: 'spreads the starts of a rate or a quota',
   },
+  ...[
+    ['redis-bounds.test.mjs', 'a key with only slots is gone as soon as it is idle'],
+    ['redis-leases.test.mjs', "a killed holder's slot comes back when its lease ends"],
+    ['redis-leases.test.mjs', 'a holder whose event loop is blocked past the lease keeps its slot'],
+    ['redis-leases.test.mjs', 'every key goes after the last member has died'],
+    ['redis-lost-keys.test.mjs', 'the loss of \\`${part}\\` is reported, and a running task keeps its key'],
+    ['redis-lost-keys.test.mjs', 'the loss of \\`${part}\\` while every member rested is reported on waking'],
+    ['redis-connection.test.mjs', 'has version 1, and another is refused and left untouched'],
+  ].map(([file, test]) => ({
+    file,
+    test,
+    inside: 'It reads the keys of the old layout. Today it reads the new ones.',
+  })),
+  ...[
+    ['redis-limit.test.mjs', 'a freed slot reaches a process that cannot poll'],
+    ['redis-leases.test.mjs', 'a grant that arrives after its waiter was aborted goes back'],
+  ].map(([file, test]) => ({ file, test, changelog: 'A process gets slots from Redis only when it asks' })),
 ];
 
 /** What the released types refused and today's allow: the `@ts-expect-error` of that `comment` goes. */

@@ -36,7 +36,7 @@ describe('what a limit costs Redis', redisSuite, () => {
   test('a key with only slots is gone as soon as it is idle', async (t) => {
     const fleet = await startFleet(t, { concurrency: 20, perKey: { concurrency: 1 } });
     const member = fleet.join();
-    const records = () => fleet.redis.command('HLEN', fleet.key('keys'));
+    const records = () => fleet.redis.command('HLEN', fleet.key('state'));
     await running(member.pool, { key });
     const before = await records();
     await useKeys(member.pool, 500);
@@ -53,7 +53,10 @@ describe('what a limit costs Redis', redisSuite, () => {
       await member.limit.stats();
       return (await fleet.redis.command('ZCARD', fleet.key('expiries'))) === 0;
     });
-    assert.ok((await fleet.redis.command('HLEN', fleet.key('keys'))) <= 1);
+    assert.deepEqual(
+      (await fleet.redis.command('HKEYS', fleet.key('state'))).filter((field) => field.startsWith('k')),
+      [],
+    );
   });
 
   test('every key in Redis expires, and none is left some time after the last member', async (t) => {

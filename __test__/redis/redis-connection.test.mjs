@@ -107,21 +107,21 @@ describe('credentials and database', redisSuite, () => {
 });
 
 describe('the stored layout', redisSuite, () => {
-  test('has version 1, and another is refused and left untouched', async (t) => {
+  test('has version 2, and another is refused and left untouched', async (t) => {
     const fleet = await startFleet(t);
     const { redis, key } = fleet;
-    await redis.command('HSET', key('state'), 'version', '2');
+    await redis.command('HSET', key('state'), 'version', '3');
     const member = fleet.join();
     const task = hold(member.pool);
-    await assertRefused(member, /layout version 2\b.*version 1\b/);
+    await assertRefused(member, /layout version 3\b.*version 2\b/);
     assert.equal(task.calls, 0);
     assert.deepEqual(await fleet.keys(), [key('state')]);
-    assert.deepEqual(await redis.command('HGETALL', key('state')), ['version', '2']);
+    assert.deepEqual(await redis.command('HGETALL', key('state')), ['version', '3']);
     assert.equal(await redis.command('PTTL', key('state')), -1);
 
     await redis.command('DEL', key('state'));
     await called(task);
-    assert.equal(await redis.command('HGET', key('state'), 'version'), '1');
+    assert.equal(await redis.command('HGET', key('state'), 'version'), '2');
   });
 
   test('any name is a limit of its own, with all its keys in one hash slot', async (t) => {

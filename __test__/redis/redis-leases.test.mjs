@@ -14,7 +14,7 @@ describe('leases', redisSuite, () => {
     const fleet = await startFleet(t);
     const holder = fleet.startProcess({ lease: SHORT_LEASE });
     await holder.ask('hold');
-    const [id] = await fleet.redis.command('HKEYS', fleet.key('members'));
+    const [id] = await fleet.redis.command('ZRANGE', fleet.key('leases'), 0, 0);
     const { limit, pool } = fleet.join();
     const task = hold(pool);
     await fleet.untilInLine(1);
@@ -25,7 +25,7 @@ describe('leases', redisSuite, () => {
     await called(task);
     assert.ok((await fleet.serverTime()) >= leaseEnd);
     await untilStats(limit, { running: 1, members: 1 });
-    assert.equal(await fleet.redis.command('HEXISTS', fleet.key('members'), id), 0);
+    assert.equal(await fleet.redis.command('HEXISTS', fleet.key('state'), `m${id}`), 0);
   });
 
   test('a killed waiter is passed over', async (t) => {
@@ -46,7 +46,7 @@ describe('leases', redisSuite, () => {
     const fleet = await startFleet(t);
     const holder = fleet.startProcess({ lease: SHORT_LEASE });
     await holder.ask('hold');
-    const [id] = await fleet.redis.command('HKEYS', fleet.key('members'));
+    const [id] = await fleet.redis.command('ZRANGE', fleet.key('leases'), 0, 0);
     const unblocked = holder.ask('block');
     const task = hold(fleet.join().pool);
     const leaseEnd = async () => Number(await fleet.redis.command('ZSCORE', fleet.key('leases'), id));
@@ -101,17 +101,22 @@ describe('leases', redisSuite, () => {
     const fleet = await startFleet(t);
     const other = fleet.join();
     const permit = await other.pool.acquire();
-    const { pool, proxy } = await fleet.joinByProxy();
+    const { limit, pool, proxy } = await fleet.joinByProxy();
     const controller = new AbortController();
     const task = hold(pool, { signal: controller.signal });
     await fleet.untilInLine(1);
     proxy.hold('requests');
     proxy.hold('replies');
+    const asked = limit.stats();
     permit.release();
+    await other.pool.idle();
+    proxy.restore();
+    proxy.hold('replies');
     await untilStats(other.limit, { running: 1, queued: 0 });
     controller.abort('gone');
     await ended(task);
     proxy.restore();
+    await asked;
     await untilStats(other.limit, { running: 0, members: 2 });
     assertRejected(task, 'gone');
     assert.equal(task.calls, 0);
@@ -153,13 +158,12 @@ describe('expiry', redisSuite, () => {
     const member = fleet.startProcess();
     await member.ask('hold');
     member.ask('hold');
-    const all = ['leases', 'members', 'starts', 'state', 'turns'].map(fleet.key);
+    const all = ['leases', 'state', 'turns', 'waits'].map(fleet.key);
     const seen = new Set();
     await until(async () => {
       for (const key of await fleet.keys()) seen.add(key);
-      return seen.size >= all.length;
+      return all.every((key) => seen.has(key));
     });
-    assert.deepEqual([...seen].sort(), all);
     await member.kill();
     await until(async () => (await fleet.keys()).length === 0);
   });

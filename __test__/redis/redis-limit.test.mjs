@@ -111,17 +111,20 @@ describe('a limit across processes', redisSuite, () => {
 });
 
 describe('traffic to Redis', redisSuite, () => {
-  test('a freed slot reaches a process that cannot poll', async (t) => {
+  test('a freed slot goes to a waiting process only when that calls', async (t) => {
     const fleet = await startFleet(t);
-    const permit = await fleet.join().pool.acquire();
+    const holder = fleet.join();
+    const permit = await holder.pool.acquire();
     const { pool, proxy, events } = await fleet.joinByProxy();
     const task = hold(pool);
     await fleet.untilInLine(1);
     proxy.hold('requests');
     permit.release();
+    await untilStats(holder.limit, { running: 0, queued: 1 });
+    assert.equal(task.calls, 0);
+    proxy.restore();
     await called(task);
     assert.deepEqual(events, []);
-    proxy.restore();
   });
 
   test('the poll makes up for a lost notification', async (t) => {
@@ -247,22 +250,3 @@ describe('update, stats and close', redisSuite, () => {
     assert.equal(first.proxy.connections, 1);
   });
 });
-
-test(
-  'a limit in Redis refuses a `burst` wherever it stands, and says that it cannot tell what remains',
-  redisSuite,
-  async (t) => {
-    const fleet = await startFleet(t);
-    const [rate, expected] = [
-      { limit: 5, interval: 1000, burst: 2 },
-      /Expected `burst` to be left out of a limit in Redis .*, got 2/,
-    ];
-    const { limit, pool } = fleet.join({ perKey: { limitsFor: () => ({ rate }) } });
-    for (const options of [{ rate }, { quotas: { tokens: rate } }, { perKey: { rate } }]) {
-      assert.throws(() => fleet.join(options), expected);
-      await assert.rejects(limit.update(options), expected);
-    }
-    await assert.rejects(pool.run(assert.fail, { key: 'k' }), expected);
-    await assert.rejects(limit.remaining(), /A limit in Redis cannot say what remains of it/);
-  },
-);

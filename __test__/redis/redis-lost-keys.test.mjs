@@ -12,7 +12,7 @@ const rulesWith = (rate) => ({ concurrency: 10, rate, quotas: { tokens: rate }, 
 const untilAllRest = (fleet) => until(async () => (await fleet.redis.command('ZCARD', fleet.key('leases'))) === 0);
 
 describe('keys that Redis evicts', suite, () => {
-  for (const part of ['starts', 'keys', 'state', 'members', 'details']) {
+  for (const part of ['state', 'index']) {
     test(`the loss of \`${part}\` is reported, and a running task keeps its key`, async (t) => {
       const fleet = await startFleet(t, rulesWith(hourly(100)));
       const member = await fleet.joinByProxy();
@@ -30,7 +30,7 @@ describe('keys that Redis evicts', suite, () => {
     });
   }
 
-  for (const part of ['keys', 'details']) {
+  for (const part of ['state', 'index', 'leases']) {
     test(`after the loss of \`${part}\`, a holder tells Redis of its key again, though another noticed first`, async (t) => {
       const fleet = await startFleet(t, rulesWith(hourly(100)));
       const [holder, other] = [await fleet.joinByProxy(), await fleet.joinByProxy()];
@@ -43,7 +43,7 @@ describe('keys that Redis evicts', suite, () => {
     });
   }
 
-  for (const part of ['starts', 'keys', 'state']) {
+  for (const part of ['state', 'index']) {
     test(`the loss of \`${part}\` while every member rested is reported on waking`, async (t) => {
       const fleet = await startFleet(t, { ...rulesWith(hourly(100)), lease: SHORT_LEASE });
       const { pool, errors } = fleet.join();

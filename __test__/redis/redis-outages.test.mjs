@@ -115,7 +115,7 @@ const losses = {
   'a flush of the keys': ({ redis }) => redis.command('FLUSHALL'),
   'a flush of the scripts': ({ redis }) => redis.command('SCRIPT', 'FLUSH'),
   'the eviction of its state': ({ redis, key }) => redis.command('DEL', key('state')),
-  'the eviction of its members': ({ redis, key }) => redis.command('DEL', key('members')),
+  'the eviction of its turns': ({ redis, key }) => redis.command('DEL', key('turns')),
   'the eviction of its leases': ({ redis, key }) => redis.command('DEL', key('leases')),
 };
 

@@ -26,7 +26,7 @@ export async function startDeploy(t, defaults, release = FIRST) {
     for (const stop of stops.reverse()) await stop();
   });
 
-  /** Returns a function that runs one of the actions in member.mjs. */
+  /** Returns a function that runs one of the actions in member.mjs. Its `signal` signals the process. */
   function start(folder, own) {
     const options = { url: redis.url, concurrency: 100, fallbackConcurrency: 0, lease: HOUR, ...defaults, ...own };
     const child = fork(MEMBER, [JSON.stringify([folder, options])], { execArgv: [] });
@@ -37,14 +37,16 @@ export async function startDeploy(t, defaults, release = FIRST) {
       error ? asked[id].reject(new Error(error)) : asked[id].resolve(value),
     );
     child.on('exit', () => asked.forEach(({ reject }) => reject(new Error('The member has exited'))));
-    return (action, ...args) =>
+    const ask = (action, ...args) =>
       new Promise((resolve, reject) => child.send({ id: asked.push({ resolve, reject }) - 1, action, args }));
+    return Object.assign(ask, { signal: (name) => child.kill(name) });
   }
 
   const read = (command, part, ...args) => redis.command(command, `spillway:{db}:${part}`, ...args);
   return {
     startOld: (options) => start(folderOf(release), options),
     startNew: (options) => start(root, options),
+    redis,
     read,
     version: () => read('HGET', 'state', 'version'),
   };

@@ -2,7 +2,7 @@
 import type { Declaration, SharedQuota, SharedRules, SharedUpdate } from '../binding.js';
 import type { SharedKeyLimits, SharedLimit, SharedLimitOptions } from '../shared/types.js';
 import { MOST_QUOTAS } from '../protocol.js';
-import { checkBoolean, checkHook, checkLimit, checkNotAsync, checkOptions, wrongType } from './check.js';
+import { checkBoolean, checkHook, checkLimit, checkNotAsync, checkOptions } from './check.js';
 import { checkShare } from './keys.js';
 import { checkConcurrency, checkRate } from './limits.js';
 import { checkQuotas } from './quotas.js';
@@ -12,8 +12,6 @@ const KEY_LIMITS = new Set(['concurrency', 'rate', 'quotas', 'share']);
 const PER_KEY = new Set([...KEY_LIMITS, 'fair', 'limitsFor']);
 
 export type LimitsFor = (key: string) => unknown;
-/** Throws for rules that one kind of shared limit cannot enforce. */
-export type RulesCheck = (...all: (Pick<SharedUpdate, 'rate' | 'quotas'> | null | undefined)[]) => void;
 
 /** One word that no script or separator can mistake, whatever the user's name holds. */
 export function quotaWord(name: string): string {
@@ -50,14 +48,6 @@ export function overridesOf(key: string, limitsFor: LimitsFor): SharedRules | un
   if (overrides === undefined) return undefined;
   checkOptions('perKey.limitsFor()', overrides, KEY_LIMITS);
   return parseRules('perKey.limitsFor().', overrides as SharedKeyLimits, 0);
-}
-
-/** Redis would ignore a `burst`, and so turn a bound off in silence. */
-export function checkNoBurst(...all: Parameters<RulesCheck>): void {
-  const rates = all.flatMap((rules) => [rules?.rate, ...(rules?.quotas ?? []).map(({ rate }) => rate)]);
-  const burst = rates.find((rate) => rate?.burst !== undefined)?.burst;
-  if (burst !== undefined)
-    throw wrongType('burst', "left out of a limit in Redis (a pool's own rate may have one)", burst);
 }
 
 function parsePerKey(perKey: NonNullable<SharedLimitOptions['perKey']>): SharedRules {

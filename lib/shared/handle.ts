@@ -1,5 +1,5 @@
 import { EventEmitter } from 'node:events';
-import { Membership, type Message } from '../binding.js';
+import { type Declaration, Membership, type Message, type SharedUpdate } from '../binding.js';
 import { connection } from '../core/bridge/native.js';
 import { KeepAlive } from '../core/loop/keep-alive.js';
 import { neutralScope } from '../core/loop/scope.js';
@@ -8,7 +8,7 @@ import type { Remainders } from '../limit-types.js';
 import type { SharedHandle, SharingPool } from '../core/ports.js';
 import { wrongType } from '../options/check.js';
 import { parseCooldown, parseKeyOption } from '../options/retry.js';
-import { type LimitsFor, parseUpdate, quotaOfWord, quotaWord, type RulesCheck } from '../options/shared.js';
+import { type LimitsFor, parseUpdate, quotaOfWord, quotaWord } from '../options/shared.js';
 import type { SharedKeySettings } from '../protocol.js';
 import { emitSafely, warn } from '../warnings.js';
 import { KeyOverrides, nameOf } from './keys.js';
@@ -38,22 +38,23 @@ export class LimitHandle extends EventEmitter<RedisLimitEvents> implements Share
   readonly #requests = new Map<number, (reply: Message) => void>();
   readonly #keepAlive: KeepAlive;
   readonly #overrides: KeyOverrides;
-  readonly #checkRules: RulesCheck;
+  /** The quotas that this handle has named. Its tasks may name them, whatever another member has made of the limit. */
+  #named: Pick<SharedUpdate, 'quotas' | 'perKey'>;
   #requestsMade = 0;
   #closing: Promise<void> | undefined;
 
   constructor(
     name: string,
+    { whole, perKey }: Declaration,
     limitsFor: LimitsFor | undefined,
     join: (wake: () => void) => Membership,
-    checkRules: RulesCheck = () => {},
   ) {
     super();
     this.name = name;
     this.#membership = neutralScope.runInAsyncScope(() => join(() => this.#onWake()));
     this.#keepAlive = new KeepAlive();
-    this.#overrides = new KeyOverrides(this.#membership, limitsFor, checkRules);
-    this.#checkRules = checkRules;
+    this.#overrides = new KeyOverrides(this.#membership, limitsFor);
+    this.#named = { quotas: whole.quotas, perKey: perKey ?? null };
     if (open.size === 0) process.on('exit', departAll);
     open.add(this.#membership);
   }
@@ -64,10 +65,10 @@ export class LimitHandle extends EventEmitter<RedisLimitEvents> implements Share
 
   async update(options: Parameters<SharedLimit['update']>[0]): Promise<void> {
     const update = parseUpdate(options);
-    this.#checkRules(update, update.perKey);
     const limitsFor = options.perKey?.limitsFor;
     this.#checkOpen();
     this.#overrides.number([...(update.quotas ?? []), ...(update.perKey?.quotas ?? [])]);
+    this.#named = { ...this.#named, ...update };
     if (update.perKey !== undefined) this.#overrides.limitsFor = limitsFor;
     this.#collectAll();
     await this.#request((id) => this.#membership.update(id, update));
@@ -122,7 +123,8 @@ export class LimitHandle extends EventEmitter<RedisLimitEvents> implements Share
   hasQuota(name: string): boolean {
     const word = quotaWord(name);
     // A closed limit refuses the task, which is the better error.
-    return this.closed || this.#overrides.quotaWords.has(word) || this.#membership.hasQuota(word);
+    if (this.closed || this.#overrides.quotaWords.has(word) || this.#membership.hasQuota(word)) return true;
+    return [this.#named.quotas, this.#named.perKey?.quotas].some((quotas) => quotas?.some((it) => it.name === word));
   }
 
   nameQuotas(pool: SharingPool, names: readonly string[]): void {
@@ -202,7 +204,12 @@ export class LimitHandle extends EventEmitter<RedisLimitEvents> implements Share
 
   #readMessages(): void {
     for (const message of this.#membership.takeMessages()) {
-      if (message.request === undefined) {
+      if (message.isOverruled) {
+        warn(
+          'SPILLWAY_MEMBERS_DISAGREE',
+          `The members of the shared limit '${this.name}' disagree on its options. Another's apply for as long as it is open`,
+        );
+      } else if (message.request === undefined) {
         this.#announce(message.error);
       } else {
         this.#requests.get(message.request)?.(message);

@@ -1,7 +1,7 @@
 // Keys as a shared limit knows them.
 import type { Membership, SharedQuota, SharedRules } from '../binding.js';
 import { digestOf } from '../core/names/lookup.js';
-import { type LimitsFor, overridesOf, type RulesCheck } from '../options/shared.js';
+import { type LimitsFor, overridesOf } from '../options/shared.js';
 import type { SharedKeySettings } from '../protocol.js';
 
 /** A key's name is the same in every process, has a fixed size, and contains nothing of the user's text. */
@@ -15,12 +15,10 @@ export class KeyOverrides {
   limitsFor: LimitsFor | undefined;
   readonly quotaWords = new Set<string>();
   readonly #membership: Membership;
-  readonly #checkRules: RulesCheck;
   /** The names of all the limit's quotas, by number. */
   #numbered: string[] = [];
 
-  constructor(membership: Membership, limitsFor: LimitsFor | undefined, checkRules: RulesCheck) {
-    this.#checkRules = checkRules;
+  constructor(membership: Membership, limitsFor: LimitsFor | undefined) {
     this.#membership = membership;
     this.limitsFor = limitsFor;
   }
@@ -38,7 +36,6 @@ export class KeyOverrides {
   /** The overrides that the user's hook gives the key. Their quotas now have numbers. */
   rulesOf(key: string): SharedRules | undefined {
     const rules = this.limitsFor && overridesOf(key, this.limitsFor);
-    this.#checkRules(rules);
     this.number(rules?.quotas ?? []);
     for (const { name } of rules?.quotas ?? []) this.quotaWords.add(name);
     return rules;

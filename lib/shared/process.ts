@@ -10,5 +10,7 @@ export function processLimit(name: string, options: SharedLimitOptions): SharedL
   checkName(name);
   checkOptions('options', options, SHARED_OPTIONS);
   const declaration = parseDeclaration(options);
-  return new LimitHandle(name, options.perKey?.limitsFor, (wake) => Membership.ofProcess(name, declaration, wake));
+  return new LimitHandle(name, declaration, options.perKey?.limitsFor, (wake) =>
+    Membership.ofProcess(name, declaration, wake),
+  );
 }

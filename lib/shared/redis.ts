@@ -1,7 +1,7 @@
 import { Membership } from '../binding.js';
 import { checkLimit, checkOptions, wrongNumber } from '../options/check.js';
 import { checkName } from '../options/limits.js';
-import { checkNoBurst, parseDeclaration, SHARED_OPTIONS } from '../options/shared.js';
+import { parseDeclaration, SHARED_OPTIONS } from '../options/shared.js';
 import { LimitHandle } from './handle.js';
 import { parseServers } from './redis-servers.js';
 import { withoutSecrets } from './secrets.js';
@@ -19,7 +19,6 @@ export function redisLimit(name: string, options: RedisLimitOptions): RedisLimit
   checkName(name);
   checkOptions('options', withoutSecrets(options), OPTIONS);
   const declaration = parseDeclaration(options);
-  checkNoBurst(declaration.whole, declaration.perKey);
   const { lease = 10_000, fallbackConcurrency } = options;
   const fallback = checkLimit('fallbackConcurrency', fallbackConcurrency, 0);
   const servers = parseServers(options);
@@ -28,5 +27,5 @@ export function redisLimit(name: string, options: RedisLimitOptions): RedisLimit
   }
   const redis = { servers, lease, fallback, unique: crypto.randomUUID() };
   const join = (wake: () => void): Membership => Membership.ofRedis(name, declaration, redis, wake);
-  return new LimitHandle(name, options.perKey?.limitsFor, join, checkNoBurst);
+  return new LimitHandle(name, declaration, options.perKey?.limitsFor, join);
 }

@@ -53,6 +53,8 @@ pub struct Message {
     pub stats: Option<SharedStats>,
     pub balances: Option<Vec<SharedBalance>>,
     pub error: Option<String>,
+    /// Another member's declaration is in force.
+    pub is_overruled: Option<bool>,
 }
 
 impl From<Notice> for Message {
@@ -61,6 +63,7 @@ impl From<Notice> for Message {
             Notice::Reply(id, result) => (id, result),
             Notice::Unavailable(cause) => return Self { error: Some(cause), ..Self::default() },
             Notice::Available => return Self::default(),
+            Notice::Overruled => return Self { is_overruled: Some(true), ..Self::default() },
             Notice::Balances(id, balances) => {
                 let of = |(quota, Balance { limit, remaining, reset_ms })| SharedBalance {
                     quota,
@@ -82,7 +85,7 @@ impl From<Notice> for Message {
             oldest_wait: totals.oldest_wait,
             members: totals.handles as f64,
         });
-        Self { request: Some(id), stats, balances: None, error: result.err() }
+        Self { request: Some(id), stats, error: result.err(), ..Self::default() }
     }
 }
 

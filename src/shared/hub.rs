@@ -2,10 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use super::Request;
 use super::accounts::{AccountId, Accounts, GRANT_KEPT, Inbox};
+use super::declarations::Declarations;
 use super::handles::{HandleId, Waker};
-use super::state::{Block, Change, LimitState};
+use super::link::MOST_WANTS;
+use super::state::{Block, Change, LimitState, TooManyQuotas};
+use super::{Limits, Notice, Request};
 use crate::scheduler::sharing::{Closure, Demand, KeyName, SharedKey, Want};
 
 /// A shorter wait is not worth waking every pool for. A pool hears of it at its next exchange.
@@ -14,6 +16,10 @@ const NOTABLE: Duration = Duration::from_secs(5);
 /// Where permits come from. The hub applies each permit and each change to `state` before the backend hears of it.
 pub trait Backend: Send {
     fn state(&mut self) -> &mut LimitState;
+    /// A handle that `is_new` has made this declaration, or it is the newest of those that are left.
+    fn declare(&mut self, limits: Limits, is_new: bool, now: Instant) -> Result<(), TooManyQuotas>;
+    /// The declaration in force, if it is one of this process's.
+    fn declared(&self) -> Option<&Limits>;
     /// Whether this process's own state says who may start. If not, the backend's `take` does.
     fn decides_locally(&self) -> bool;
     fn take(&mut self, _want: &Want, _now: Instant) -> bool {
@@ -25,6 +31,10 @@ pub trait Backend: Send {
     fn settle(&mut self, accounts: &Accounts, now: Instant) -> u64;
     /// Answers with a `Notice::Reply`, now or later.
     fn request(&mut self, accounts: &mut Accounts, handle: HandleId, id: u32, request: Request, now: Instant);
+    /// How many wants a pool shows at first.
+    fn wants_per_pool(&self) -> usize {
+        MOST_WANTS
+    }
     fn is_reachable(&self) -> bool {
         true
     }
@@ -43,10 +53,12 @@ pub struct Announcement {
 
 pub struct Hub<B: ?Sized> {
     pub(super) accounts: Accounts,
+    declarations: Declarations,
     /// Whether the last announcement had a time to ask again.
     awaits_time: bool,
-    /// The version of the limit's state under which the accounts' wants were made.
+    /// The version and the shape of the limit's state that the pools have been told of.
     version: u64,
+    shape: u64,
     /// How long time keeps the next want waiting, and so every want.
     pub(super) closure: Option<Closure<Instant>>,
     pub(super) backend: B,
@@ -56,8 +68,10 @@ impl<B: Backend> Hub<B> {
     pub(super) fn new(mut backend: B) -> Self {
         Self {
             accounts: Accounts::default(),
+            declarations: Declarations::default(),
             awaits_time: false,
             version: backend.state().version,
+            shape: backend.state().shape,
             closure: None,
             backend,
         }
@@ -65,6 +79,29 @@ impl<B: Backend> Hub<B> {
 }
 
 impl<B: Backend + ?Sized> Hub<B> {
+    /// Adds a handle that declares these limits.
+    pub(super) fn join(&mut self, limits: Limits, waker: Waker, now: Instant) -> Result<HandleId, TooManyQuotas> {
+        self.backend.declare(limits.clone(), true, now)?;
+        let handle = self.admit(waker);
+        self.declarations.add(handle, limits);
+        self.warn_overruled();
+        self.distribute(now);
+        Ok(handle)
+    }
+
+    pub(super) fn close_handle(&mut self, handle: HandleId, now: Instant) {
+        self.accounts.close_handle(handle, now);
+        if let Some(limits) = self.declarations.remove(handle) {
+            self.backend.declare(limits, false, now).expect("its quotas have been numbered");
+        }
+    }
+
+    pub(super) fn warn_overruled(&mut self) {
+        for handle in self.declarations.take_overruled(self.backend.declared()) {
+            self.accounts.handles.notify(handle, Notice::Overruled);
+        }
+    }
+
     /// Adds a handle that lives on the calling thread.
     pub(super) fn admit(&mut self, waker: Waker) -> HandleId {
         let was_polled = self.is_polled();
@@ -113,7 +150,7 @@ impl<B: Backend + ?Sized> Hub<B> {
                 self.backend.state().clear_cooldown(*key);
                 key.inspect(|key| self.accounts.open_wait_queue(*key));
             }
-            Request::Leave => self.accounts.close_handle(handle, now),
+            Request::Leave => self.close_handle(handle, now),
             Request::Update(_) | Request::Stats | Request::Remaining(_) | Request::AwaitReturns => {}
         }
         self.apply_changes(now);
@@ -145,11 +182,15 @@ impl<B: Backend + ?Sized> Hub<B> {
         self.serve(now);
     }
 
-    /// Has the pools ask again if the rules have changed, since their earlier wants may lack a key or a cost.
+    /// Tells the pools of new rules. Wants that may now lack a key or a cost are withdrawn. Others keep their places, so
+    /// that what an update frees goes by priority.
     pub(super) fn follow_rules(&mut self) {
         let state = self.backend.state();
-        if std::mem::replace(&mut self.version, state.version) != state.version {
+        if std::mem::replace(&mut self.shape, state.shape) != state.shape {
             self.accounts.withdraw_all(state.limits().per_key.is_some());
+        }
+        if std::mem::replace(&mut self.version, state.version) != state.version {
+            self.accounts.wake_all();
         }
     }
 

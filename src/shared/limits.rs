@@ -1,6 +1,10 @@
 //! What a shared limit allows, as its users declare and update it.
 
 use crate::scheduler::limits::Rate;
+use crate::wire::UNLIMITED;
+
+/// The limit of a window that only counts, because the declaration in force has left it out and may give way again.
+pub const ONLY_COUNTED: u64 = UNLIMITED - 1;
 
 /// Quotas are sorted by name, so that equal ones compare equal. A name is one word of ASCII that begins with a colon.
 pub type Quotas = Vec<(String, Rate)>;
@@ -45,6 +49,24 @@ impl Limits {
 
     pub fn is_fair(&self) -> bool {
         self.per_key.as_ref().is_some_and(|rules| rules.is_fair)
+    }
+
+    pub fn has_windows(&self) -> bool {
+        self.per_key.iter().chain([&self.whole]).any(|rules| rules.rate.is_some() || !rules.quotas.is_empty())
+    }
+
+    /// These limits, which also count in the windows that only `other` has.
+    pub fn counting(mut self, other: &Self) -> Self {
+        let only_counted = |rate: Rate| Rate { limit: rate.limit.max(ONLY_COUNTED), burst: None, ..rate };
+        for (rules, other) in self.per_key.iter_mut().zip(&other.per_key).chain([(&mut self.whole, &other.whole)]) {
+            rules.rate = rules.rate.or(other.rate.map(only_counted));
+            for (name, rate) in &other.quotas {
+                if let Err(place) = rules.quotas.binary_search_by(|(own, _)| own.cmp(name)) {
+                    rules.quotas.insert(place, (name.clone(), only_counted(*rate)));
+                }
+            }
+        }
+        self
     }
 
     /// The share of a key without overrides, if that is not 1.

@@ -86,7 +86,7 @@ impl Link {
             let grants = hub.accounts.count_grants(self.account);
             if grants == 0 || shows_more {
                 // The wants that have a grant are shown again, so a long run of them has to grow by doubling.
-                let most = if is_stuck { 0 } else { grants + grants.max(MOST_WANTS) };
+                let most = if is_stuck { 0 } else { grants + grants.max(hub.backend.wants_per_pool()) };
                 shows_more = hub.report(self.account, scheduler.take_demand(most), now);
             } else {
                 hub.accounts.take_in(self.account, &scheduler.take_demand(0), now);

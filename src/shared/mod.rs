@@ -8,6 +8,7 @@
 
 mod accounts;
 mod counter;
+mod declarations;
 mod handles;
 mod hub;
 pub mod limits;
@@ -77,6 +78,8 @@ pub enum Notice {
     Balances(u32, Vec<(Option<String>, Balance)>),
     Unavailable(String),
     Available,
+    /// Another member's declaration is in force in place of this handle's.
+    Overruled,
 }
 
 type Shared<B = dyn Backend> = Arc<Mutex<Hub<B>>>;
@@ -144,7 +147,7 @@ impl Drop for Handle {
     fn drop(&mut self) {
         let mut hub = lock(&self.hub);
         let now = Instant::now();
-        hub.accounts.close_handle(self.id, now);
+        hub.close_handle(self.id, now);
         hub.accounts.handles.remove(self.id);
         hub.distribute(now);
     }

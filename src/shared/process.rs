@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use super::accounts::Accounts;
 use super::handles::HandleId;
+use super::limits::Update;
 use super::state::{LimitState, TooManyQuotas};
 use super::{Backend, Handle, Hub, Limits, Notice, Request, Shared, Totals, Waker, lock};
 
@@ -14,12 +15,20 @@ static HUBS: Mutex<BTreeMap<String, Shared<Local>>> = Mutex::new(BTreeMap::new()
 
 pub(super) struct Local {
     declared: Limits,
+    update: Update,
+    /// If a new declaration has set the update aside: the one that it was made under.
+    update_of: Option<Limits>,
     state: LimitState,
 }
 
 impl Local {
     pub(super) fn new(limits: Limits, now: Instant) -> Self {
-        Self { declared: limits.clone(), state: LimitState::new(limits, None, now) }
+        Self {
+            declared: limits.clone(),
+            update: Update::default(),
+            update_of: None,
+            state: LimitState::new(limits, None, now),
+        }
     }
 }
 
@@ -27,19 +36,32 @@ pub fn join(name: String, limits: Limits, waker: Waker) -> Result<Handle, TooMan
     let new_hub = || Arc::new(Mutex::new(Hub::new(Local::new(limits.clone(), Instant::now()))));
     let shared = Arc::clone(lock(&HUBS).entry(name).or_insert_with(new_hub));
     let mut hub = lock(&shared);
-    if hub.backend.declared != limits {
-        let now = Instant::now();
-        hub.backend.state.add_names(limits.quota_names())?;
-        hub.backend.declared = limits.clone();
-        hub.backend.state.set_limits(limits, now);
-        hub.distribute(now);
-    }
-    Ok(Handle { id: hub.admit(waker), hub: shared.clone() })
+    Ok(Handle { id: hub.join(limits, waker, Instant::now())?, hub: shared.clone() })
 }
 
 impl Backend for Local {
     fn state(&mut self) -> &mut LimitState {
         &mut self.state
+    }
+
+    fn declare(&mut self, limits: Limits, is_new: bool, now: Instant) -> Result<(), TooManyQuotas> {
+        if self.declared == limits {
+            return Ok(());
+        }
+        self.state.add_names(limits.quota_names())?;
+        let earlier = std::mem::replace(&mut self.declared, limits);
+        if is_new {
+            self.update_of.get_or_insert(earlier);
+        } else {
+            self.update_of.take_if(|limits| *limits == self.declared);
+        }
+        let update = if self.update_of.is_none() { self.update.clone() } else { Update::default() };
+        self.state.set_limits(self.declared.updated(update).counting(self.state.limits()), now);
+        Ok(())
+    }
+
+    fn declared(&self) -> Option<&Limits> {
+        Some(&self.declared)
     }
 
     fn decides_locally(&self) -> bool {
@@ -57,9 +79,15 @@ impl Backend for Local {
 
     fn request(&mut self, accounts: &mut Accounts, handle: HandleId, id: u32, request: Request, now: Instant) {
         match request {
-            Request::Update(update) => self.state.set_limits(self.state.limits().updated(update), now),
+            Request::Update(update) => {
+                let earlier = Some(std::mem::take(&mut self.update)).filter(|_| self.update_of.take().is_none());
+                self.update = earlier.unwrap_or_default().then(update.clone());
+                self.state.set_limits(self.state.limits().updated(update), now);
+            }
             Request::Remaining(key) => {
-                return accounts.handles.notify(handle, Notice::Balances(id, self.state.balances(key.as_ref(), now)));
+                return accounts
+                    .handles
+                    .notify(handle, Notice::Balances(id, self.state.balances(key.as_ref(), None, now)));
             }
             _ => {}
         }

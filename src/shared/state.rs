@@ -1,14 +1,18 @@
 //! A limit's rules, and all that this process uses of it. This decides who starts under a process limit, and while
 //! Redis is out of reach.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::counter::{Bounds, Counter, by_window, millis, to_millis};
-use super::limits::{Limits, Rules};
-use crate::scheduler::limits::{Balance, Cost, MOST_QUOTAS, NO_COST, Rate};
-use crate::scheduler::protocol::Millis;
+use super::limits::{Limits, ONLY_COUNTED, Rules};
+use crate::scheduler::limits::{Balance, Cost, MOST_QUOTAS, NO_COST, Rate, Window};
+use crate::scheduler::protocol::{KeyOverrides, Millis};
 use crate::scheduler::sharing::{Closure, Holding, KeyName, Reading, Returns, Role, SharedKey, Want};
+
+/// A process's part of a limit is never taken to be less than one in this many.
+const MOST_SCALE: f64 = 1e6;
 
 /// Something that a pool has done with its permits.
 pub enum Change {
@@ -59,6 +63,7 @@ pub struct TooManyQuotas(usize);
 #[derive(Default)]
 struct KeyCounter {
     counter: Counter,
+    overrides: Option<Arc<KeyOverrides>>,
     forgotten_at: Option<Instant>,
 }
 
@@ -68,8 +73,9 @@ pub struct LimitState {
     fallback: Option<u64>,
     /// The quotas' names. A quota's number is its index here.
     names: Vec<String>,
-    /// The version goes up whenever the pools must state their wants again under new rules.
+    /// The version goes up whenever the pools must hear of new rules, and the shape when their wants are then void too.
     pub version: u64,
+    pub shape: u64,
     pub bounds: Bounds,
     key_bounds: Option<Bounds>,
     pub whole: Counter,
@@ -85,7 +91,8 @@ impl LimitState {
             fallback,
             names: Vec::new(),
             version: 0,
-            bounds: Bounds { concurrency: 0, rates: Default::default(), owes_excess: false },
+            shape: 0,
+            bounds: Bounds { concurrency: 0, rates: Default::default(), owes_excess: false, scale: None },
             key_bounds: None,
             whole: Counter::default(),
             keys: BTreeMap::new(),
@@ -115,6 +122,7 @@ impl LimitState {
     pub fn add_names<'a>(&mut self, names: impl Iterator<Item = &'a str>) -> Result<(), TooManyQuotas> {
         let new = self.check_names(names)?;
         self.version += u64::from(!new.is_empty());
+        self.shape += u64::from(!new.is_empty());
         self.names.extend(new.into_iter().map(str::to_owned));
         Ok(())
     }
@@ -125,8 +133,14 @@ impl LimitState {
         let is_outlined =
             limits.is_detailed() || self.limits.is_detailed() || has_one_slot(&limits) != has_one_slot(&self.limits);
         self.version += u64::from(limits != self.limits && is_outlined);
-        self.key_bounds = limits.per_key.as_ref().map(|rules| Bounds { owes_excess: true, ..self.bounds_of(rules) });
-        self.bounds = self.bounds_of(&limits.whole);
+        let shape_of = |limits: &Limits| (limits.is_detailed(), limits.per_key.is_some(), limits.is_fair());
+        self.shape += u64::from(shape_of(&limits) != shape_of(&self.limits));
+        let scale =
+            self.fallback.filter(|slots| *slots > 0).map(|slots| limits.whole.concurrency as f64 / slots as f64);
+        let scale = scale.map(|scale| scale.clamp(1.0, MOST_SCALE));
+        self.key_bounds =
+            limits.per_key.as_ref().map(|rules| Bounds { owes_excess: true, scale, ..self.bounds_of(rules) });
+        self.bounds = Bounds { scale, ..self.bounds_of(&limits.whole) };
         self.bounds.concurrency = self.fallback.unwrap_or(self.bounds.concurrency);
         self.whole.set_bounds(&self.bounds, self.since_epoch(now));
         self.limits = limits;
@@ -145,7 +159,46 @@ impl LimitState {
             let rates = [overrides.rate].into_iter().chain(overrides.quotas);
             bounds.rates.iter_mut().zip(rates).for_each(|(default, rate)| *default = rate.or(*default));
         }
+        bounds.scale.inspect(|scale| bounds.concurrency = (bounds.concurrency as f64 / scale).ceil() as u64);
         Some(bounds)
+    }
+
+    /// The key's bounds, and with fair shares the whole limit's windows too, since its use of those sets its turn.
+    pub fn counted_for(&self, key: &SharedKey) -> Option<Bounds> {
+        let mut bounds = self.bounds_for(key)?;
+        let of_whole = self.bounds.rates.into_iter().filter(|_| self.limits.is_fair());
+        bounds.rates.iter_mut().zip(of_whole).for_each(|(own, whole)| *own = own.or(whole));
+        Some(bounds)
+    }
+
+    /// Keeps the wants that could all be granted now, one after another.
+    pub fn keep_what_fits<T>(&mut self, wants: &mut VecDeque<(T, Want)>, now: Instant) {
+        let (before, mut keys, mut is_full) = (self.whole.holding, BTreeSet::new(), false);
+        wants.retain(|(_, want)| {
+            // Only a key's first want is judged, and so kept.
+            let fits_key = want.key_name().is_none_or(|name| keys.insert(name)) && self.key_block(want, now).is_none();
+            is_full = is_full || (fits_key && self.block(want, now).is_some());
+            let fits = fits_key && !is_full;
+            fits.then(|| self.whole.holding.add(&Holding { weight: want.weight, ..want.of_key() })).is_some()
+        });
+        self.whole.holding = before;
+    }
+
+    /// Takes what the whole fleet has used of the limit, or of one key.
+    pub fn learn(&mut self, key: Option<KeyName>, windows: Vec<Window>, now: Instant) {
+        let time = self.since_epoch(now);
+        let Some(name) = key else { return self.whole.learn(windows, &self.bounds, time) };
+        let overrides = self.keys.get(&name).and_then(|key| key.overrides.clone());
+        let Some(mut bounds) = self.bounds_for(&SharedKey { id: 0, name, overrides }) else { return };
+        // This process may not know the key's overrides yet.
+        bounds.rates.iter_mut().zip(&windows).for_each(|(rate, window)| *rate = window.rate.or(*rate));
+        self.change_counter(name, |counter| counter.learn(windows, &bounds, time));
+    }
+
+    /// Every key that this process holds, has spent of, or knows a cooldown of.
+    pub fn counted_keys(&self) -> impl Iterator<Item = (SharedKey, &Counter)> {
+        let keys = self.keys.iter().filter(|_| self.key_bounds.is_some());
+        keys.map(|(name, key)| (SharedKey { id: 0, name: *name, overrides: key.overrides.clone() }, &key.counter))
     }
 
     pub fn block(&mut self, want: &Want, now: Instant) -> Option<Block> {
@@ -238,17 +291,22 @@ impl LimitState {
         counter.map_or(0.0, |counter| (counter.cooled_until - self.since_epoch(now)).max(0.0))
     }
 
-    /// What is left of the rate, which has no name, and of each quota: the whole limit's, or one key's.
-    pub fn balances(&self, key: Option<&SharedKey>, now: Instant) -> Vec<(Option<String>, Balance)> {
+    /// What is left of the rate, which has no name, and of each quota: the whole limit's, or one key's. With `windows`,
+    /// those count in place of this process's own.
+    pub fn balances(
+        &self,
+        key: Option<&SharedKey>,
+        windows: Option<Vec<Window>>,
+        now: Instant,
+    ) -> Vec<(Option<String>, Balance)> {
         let time = self.since_epoch(now);
-        let mut counter = key
-            .map_or(Some(&self.whole), |key| self.keys.get(&key.name).map(|it| &it.counter))
-            .cloned()
-            .unwrap_or_default();
+        let own = || key.map_or(Some(&self.whole), |key| self.keys.get(&key.name).map(|it| &it.counter)).cloned();
+        let mut counter = windows.map(Counter::with_windows).or_else(own).unwrap_or_default();
         let Some(bounds) = key.map_or(Some(self.bounds), |key| self.bounds_for(key)) else { return Vec::new() };
         counter.set_bounds(&bounds, time);
         let names = [None].into_iter().chain(self.names.iter().cloned().map(Some));
-        names.zip(counter.current_windows(time)).filter_map(|(name, window)| Some((name, window.balance()?))).collect()
+        let balances = names.zip(counter.current_windows(time)).filter_map(|(name, it)| Some((name, it.balance()?)));
+        balances.filter(|(_, balance)| balance.limit != ONLY_COUNTED).collect()
     }
 
     pub fn holding_of(&self, name: KeyName) -> Holding {
@@ -285,12 +343,14 @@ impl LimitState {
 
     fn set_key_bounds(&mut self, key: &SharedKey, now: Instant) {
         if let (Some(bounds), time) = (self.bounds_for(key), self.since_epoch(now)) {
-            self.keys.entry(key.name).or_default().counter.set_bounds(&bounds, time);
+            let known = self.keys.entry(key.name).or_default();
+            known.overrides.clone_from(&key.overrides);
+            known.counter.set_bounds(&bounds, time);
         }
     }
 
     fn change_counter(&mut self, name: KeyName, change: impl FnOnce(&mut Counter)) {
-        let KeyCounter { counter, forgotten_at } = self.keys.entry(name).or_default();
+        let KeyCounter { counter, forgotten_at, .. } = self.keys.entry(name).or_default();
         change(counter);
         let until = millis(counter.remembers_until()).and_then(|until| self.epoch.checked_add(until));
         let until = until.filter(|_| counter.holding == Holding::default());
@@ -304,6 +364,6 @@ impl LimitState {
         let rate_of = |name: &String| rules.quotas.iter().find(|(known, _)| known == name).map(|(_, rate)| *rate);
         let rate =
             |window: usize| window.checked_sub(1).map_or(rules.rate, |quota| self.names.get(quota).and_then(rate_of));
-        Bounds { concurrency: rules.concurrency, rates: std::array::from_fn(rate), owes_excess: false }
+        Bounds { concurrency: rules.concurrency, rates: std::array::from_fn(rate), owes_excess: false, scale: None }
     }
 }

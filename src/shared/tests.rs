@@ -153,7 +153,8 @@ fn wants_and_totals_follow_random_use() {
         let accounts = &mut rig.hub.accounts;
         assert_eq!(accounts.totals(now).queued, all.len() as u64, "seed {seed}");
         let most = random.usize(..20);
-        let (foretold, mut served) = (accounts.wants(most), Vec::new());
+        let (foretold, mut served) =
+            (Vec::from_iter(accounts.wants(most).into_iter().map(|(_, want)| want)), Vec::new());
         while let Some((account, want)) = accounts.next_want() {
             served.push(want.weight);
             accounts.grant(account, Some(0), want, now);

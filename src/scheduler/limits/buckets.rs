@@ -23,6 +23,14 @@ pub struct Figure {
     pub cost: f64,
 }
 
+/// The buckets of a window that is kept elsewhere.
+pub struct Recorded {
+    pub owes_excess: bool,
+    pub full_at: Millis,
+    pub taken_at: Millis,
+    pub reported_full_at: Millis,
+}
+
 /// The bucket just before a take, when it was fuller than it has been since.
 #[derive(Clone, Copy)]
 struct Peak {
@@ -60,6 +68,12 @@ impl Default for Buckets {
             large_cost: 0.0,
             doubt: 0.0,
         }
+    }
+}
+
+impl From<Recorded> for Buckets {
+    fn from(Recorded { owes_excess, full_at, taken_at, reported_full_at }: Recorded) -> Self {
+        Self { owes_excess, full_at, taken_at, reported_full_at, ..Self::default() }
     }
 }
 

@@ -10,7 +10,7 @@ mod quotas;
 mod slots;
 mod window;
 
-pub use buckets::{Buckets, Figure};
+pub use buckets::{Buckets, Figure, Recorded};
 use cooldown::Cooldown;
 use open_circuit::OpenCircuit;
 use quotas::Quotas;

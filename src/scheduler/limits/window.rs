@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use super::{Ahead, Buckets, Cost, Figure, Limit, Need};
+use super::{Ahead, Buckets, Cost, Figure, Limit, Need, Recorded};
 use crate::scheduler::protocol::{Millis, NEVER, UNLIMITED};
 use crate::wire::{records, to_count};
 
@@ -59,6 +59,18 @@ impl Window {
     /// The window of a quota that is added while attempts are on their way to being called.
     pub fn with_pending_calls(pending_calls: u64) -> Self {
         Self { pending_calls, ..Self::default() }
+    }
+
+    /// A copy of a window that is kept elsewhere, from the times and amounts in its log.
+    pub fn restore(rate: Rate, log: impl Iterator<Item = (Millis, f64)>, buckets: Recorded, now: Millis) -> Self {
+        let entries: VecDeque<_> = log.map(|(at, amount)| Entry { from: at, to: at, amount }).collect();
+        let logged = entries.iter().map(|entry| entry.amount).sum();
+        Self { rate: Some(rate), entries, logged, buckets: buckets.into(), now, ..Self::default() }
+    }
+
+    /// The times and amounts that count from this time or later.
+    pub fn entries_from(&self, time: Millis) -> impl Iterator<Item = (Millis, f64)> {
+        self.entries.iter().filter(move |entry| entry.to >= time).map(|entry| (entry.to, entry.amount))
     }
 
     /// From now on, what is used beyond the limit is owed.
@@ -120,7 +132,11 @@ impl Window {
     pub fn empties_at(&self) -> Option<Millis> {
         let rate = self.rate?;
         let of_buckets = Some(self.buckets.full_at(rate)).filter(|at| *at > self.now);
-        self.entries.back().map(|entry| entry.to + rate.interval).into_iter().chain(of_buckets).reduce(f64::max)
+        self.log_empties_at().into_iter().chain(of_buckets).reduce(f64::max)
+    }
+
+    pub fn log_empties_at(&self) -> Option<Millis> {
+        Some(self.entries.back()?.to + self.rate?.interval)
     }
 
     pub fn balance(&self) -> Option<Balance> {

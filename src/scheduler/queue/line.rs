@@ -24,6 +24,14 @@ impl Rank {
         Self(if bits >> 63 == 0 { bits | 1 << 63 } else { !bits })
     }
 
+    pub fn bits(self) -> u64 {
+        self.0
+    }
+
+    pub fn from_bits(bits: u64) -> Self {
+        Self(bits)
+    }
+
     /// The rank that goes before all of this priority, and after every higher one.
     pub fn just_above(self) -> Self {
         Self(self.0 + 1)

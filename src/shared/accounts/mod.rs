@@ -164,13 +164,18 @@ impl Accounts {
                 |id| self.accounts[id].wants.iter().enumerate().map(move |(index, want)| (id, Some(index), want));
             self.next_to_be_served(most)
                 .flat_map(wants)
-                .filter(|(.., want)| want.detail.is_some() && want.is_like(permit))
+                .filter(|(.., want)| want.detail.is_some() == permit.detail.is_some() && want.is_like(permit))
         };
         let highest = like().map(|(.., want)| want.rank).max()?;
         let like = || like().filter(|(.., want)| want.rank == highest);
         (like().find(|(.., want)| permit.covers(want) && want.covers(permit)))
             .or_else(|| like().find(|(.., want)| permit.covers(want)))
             .or_else(|| like().next().map(|(id, _, want)| (id, None, want)))
+    }
+
+    /// Whether the pool may still have a want that it no longer shows.
+    pub fn hides_wants(&self, id: AccountId) -> bool {
+        self.accounts.get(id).is_some_and(|account| account.has_more)
     }
 
     /// Puts a permit in the account's inbox, in answer to its want at this index.
@@ -249,10 +254,13 @@ impl Accounts {
     }
 
     /// The first wants of all the pools, in the order in which they would be served. It visits `most` pools or fewer.
-    pub fn wants(&self, most: usize) -> VecDeque<Want> {
+    pub fn wants(&self, most: usize) -> VecDeque<(AccountId, Want)> {
         let of = |id: AccountId| self.accounts[id].wants.iter();
-        let retries = self.index.retries().flat_map(|id| of(id).take_while(|want| want.weight == 0));
-        let mut wants: VecDeque<_> = retries.take(most).cloned().collect();
+        let retries = self
+            .index
+            .retries()
+            .flat_map(|id| of(id).take_while(|want| want.weight == 0).map(move |want| (id, want.clone())));
+        let mut wants: VecDeque<_> = retries.take(most).collect();
         let first_of = |id: AccountId, from: usize, position: u64| {
             let (index, want) = of(id).enumerate().skip(from).find(|(_, want)| want.weight > 0)?;
             Some(((Reverse(want.rank), position), (id, index)))
@@ -262,20 +270,18 @@ impl Accounts {
         while wants.len() < most
             && let Some((_, (id, index))) = firsts.pop_first()
         {
-            wants.push_back(self.accounts[id].wants[index].clone());
+            wants.push_back((id, self.accounts[id].wants[index].clone()));
             firsts.extend(first_of(id, index + 1, self.last_position + wants.len() as u64));
         }
         wants
     }
 
     /// How many grants the pools can use in all. Under fair shares, their wants are alternatives and may be more.
-    #[allow(dead_code)]
     pub fn room(&self) -> u64 {
         self.index.room
     }
 
     /// Whether some pool may want more than it shows.
-    #[allow(dead_code)]
     pub fn has_more(&self) -> bool {
         self.index.with_more > 0
     }

@@ -58,8 +58,8 @@ impl Accounts {
     /// pools.
     pub fn block_all_on_key(&mut self, refused: &Want, block: Block, most: usize) {
         let Some(key) = refused.key_name() else { return };
-        let waiting =
-            self.wait_queues.0.get(&key).into_iter().flatten().map(|waiter| (waiter.account, waiter.want.clone()));
+        let waiting = self.wait_queues.0.get(&key).into_iter().flatten().filter(|it| it.want.is_behind(refused));
+        let waiting = waiting.map(|waiter| (waiter.account, waiter.want.clone()));
         let wanting = self
             .next_to_be_served(most)
             .filter_map(|id| Some((id, self.accounts[id].wants.iter().find(|want| want.is_behind(refused))?.clone())));
@@ -85,6 +85,16 @@ impl Accounts {
                 Some(block) if block.until.is_some() && block != known => self.block_on_key(id, want, block),
                 Some(_) => {}
             }
+        }
+    }
+
+    /// Has the pools in a key's wait queue ask again. Each keeps its place until it has, and then shows all its wants of the
+    /// key at once, which saves Redis a call.
+    pub fn invite_wait_queue(&mut self, key: KeyName) {
+        let waiters = self.wait_queues.0.get(&key).into_iter().flatten();
+        for (id, want) in waiters.map(|waiter| (waiter.account, waiter.want.clone())).collect::<Vec<_>>() {
+            self.accounts[id].inbox.keys.insert(key, (want, None));
+            self.wake(id);
         }
     }
 

@@ -10,7 +10,7 @@ use futures::future::{Either, select};
 use tokio::time::{sleep, timeout_at};
 
 use super::remote::Remote;
-use super::script::{self, Address};
+use super::script::{self, Address, Message};
 use super::transport::{Failure, Kind, Patience, Route, Servers, explain_refusal};
 use crate::shared::{Shared, lock};
 
@@ -34,7 +34,7 @@ impl Client {
     /// Runs until the last handle has left.
     pub async fn run(self) {
         let hub = Arc::clone(&self.hub);
-        let hear = Arc::new(move |text: &str| lock(&hub).hear_text(text, Instant::now()));
+        let hear = Arc::new(move |text: &str| lock(&hub).hear(Message::parse(text), Instant::now()));
         let mut route = Route::new(Arc::clone(&self.servers), self.address.channel(), hear);
         select(pin!(self.keep_calling(&mut route)), pin!(self.watch_lease())).await;
         lock(&self.hub).backend.departure = None;
@@ -58,7 +58,7 @@ impl Client {
                     self.until_due(route).await;
                     continue;
                 }
-                Ok(Err(failure)) => explain_refusal(failure, script::SOURCE),
+                Ok(Err(failure)) => explain_refusal(failure, script::SYNC),
                 Err(_) => "Redis is unavailable: spillway's client panicked".to_owned(),
             };
             {
@@ -111,11 +111,17 @@ impl Client {
     async fn call_once(&self, route: &mut Route, patience: Patience) -> Result<Next, Failure> {
         let (mut caller, is_sharded) = route.prepare(patience).await?;
         let connection = caller.connection();
-        let report = lock(&self.hub).begin_call(Instant::now());
-        let answer = connection.reply(script::sync(&mut caller, &self.address, &report, is_sharded), patience).await?;
-        lock(&self.hub).end_call(answer, Instant::now());
-        route.arrive();
-        Ok(if report.is_last() { Next::End } else { Next::Call })
+        loop {
+            let report = lock(&self.hub).begin_call(Instant::now());
+            let next = if report.call.handles == 0 { Next::End } else { Next::Call };
+            let sync = script::sync(&mut caller, &self.address, report, is_sharded);
+            if let Some(answer) = connection.reply(sync, patience).await? {
+                lock(&self.hub).end_call(answer, Instant::now());
+                route.arrive();
+                return Ok(next);
+            }
+            connection.reply(script::migrate(&mut caller, &self.address), patience).await?;
+        }
     }
 
     /// A call is also due when the subscription ends: notifications may be lost until there is a new one.

@@ -18,7 +18,7 @@ use tokio::runtime::{self, Builder};
 use transport::Servers;
 pub use transport::{Login, Node, SentinelOptions, ServerOptions, TlsOptions};
 
-use super::{Handle, Hub, Limits, Notice, Waker, lock};
+use super::{Handle, Hub, Limits, Notice, TooManyQuotas, Waker, lock};
 
 /// Handles with equal options use one hub, whatever their thread, so the process has one fallback.
 pub struct Options {
@@ -32,6 +32,8 @@ pub struct Options {
 pub enum JoinError {
     #[error(transparent)]
     Tls(#[from] transport::BadTlsOption),
+    #[error(transparent)]
+    Quotas(#[from] TooManyQuotas),
     #[error("Could not start the thread for Redis: {0}")]
     Thread(#[from] std::io::Error),
 }
@@ -75,18 +77,17 @@ pub fn join(options: Options, limits: Limits, unique: String, waker: Waker) -> R
         && let mut hub = lock(&shared)
         && !hub.backend.retired
     {
-        let id = hub.admit(waker);
+        let id = hub.join(limits, waker, Instant::now())?;
         if let Reach::Down(cause) = &hub.backend.reach {
             let notice = Notice::Unavailable(cause.clone());
             hub.accounts.handles.notify(id, notice);
         }
-        hub.backend.declare(limits, Instant::now());
         return Ok(Handle { id, hub: shared.clone() });
     }
 
-    let remote = Remote::new(limits, options.fallback, Timing { lease: options.lease }, Instant::now());
+    let remote = Remote::new(limits.clone(), options.fallback, Timing { lease: options.lease }, Instant::now());
     let hub = Arc::new(Mutex::new(Hub::new(remote)));
-    let id = lock(&hub).admit(waker);
+    let id = lock(&hub).join(limits, waker, Instant::now())?;
     let client = Client { hub: Arc::clone(&hub), servers, address: Address::new(&options.name, unique) };
     let known = Arc::downgrade(&hub);
     hubs.insert(key.clone(), known.clone());

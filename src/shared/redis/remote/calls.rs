@@ -1,12 +1,14 @@
 //! The calls made so far, and what the hub does when one fails or its lease ends.
 
-use std::time::Instant;
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
 
 use super::outbox::Asked;
 use super::{Reach, Remote};
 use crate::scheduler::protocol::Millis;
-use crate::scheduler::sharing::SharedKey;
-use crate::shared::{Hub, Limits, Notice};
+use crate::scheduler::sharing::{SharedKey, Want};
+use crate::shared::accounts::AccountId;
+use crate::shared::{Hub, Notice};
 
 #[derive(Default)]
 pub struct Calls {
@@ -16,16 +18,23 @@ pub struct Calls {
     pub under_way: Option<Call>,
     /// The latest single try that an answered call carried.
     pub considered: u64,
+    /// The server's time in the latest answer, and until when that promised a record of this member.
+    pub answered_at: Millis,
+    pub remembered_until: Millis,
+    pub round_trip: Duration,
     /// When the latest answer came, if it counted other members.
     pub saw_peers_at: Option<Instant>,
     /// The least by which the server's clock is ahead of this process's.
     pub server_lead: Option<Millis>,
-    /// Until when Redis was to keep the limit.
-    pub kept_until: Option<Instant>,
+    /// The name under which Redis has the holdings of this process's keys.
+    pub holder: Option<String>,
+    /// Whether some member waits for the report of a start.
+    pub are_starts_awaited: bool,
     /// This member keeps calling until then: for a moment after work, and for a lease after a call that may still
     /// arrive.
     pub stays_until: Option<Instant>,
-    pub told_of_loss_at: Option<Instant>,
+    /// When the first call of the present outage was sent.
+    pub failing_since: Option<Instant>,
     /// The latest time on the server's clock at which a member is known to have cleared a cooldown.
     pub cleared_at: Millis,
 }
@@ -34,21 +43,22 @@ pub struct Calls {
 pub struct Call {
     pub sent_at: Instant,
     pub last_try: Option<u64>,
-    pub declaration: Option<Limits>,
+    /// The digest of the declaration that it made.
+    pub declared: Option<u32>,
+    pub wants: VecDeque<(AccountId, Want)>,
     pub requests: Vec<Asked>,
     pub has_cooldown: bool,
     /// The keys that it reported, each with whether it told of a cooldown.
     pub keys: Vec<(SharedKey, bool)>,
     pub is_idle: bool,
-    /// Whether Redis has this member's record, unless it has lost it.
-    pub expects_record: bool,
 }
 
 impl Hub<Remote> {
     pub(in crate::shared) fn lose_reach(&mut self, cause: String, now: Instant) {
         self.check_lease(now);
+        self.take_back_call(now);
         let Self { accounts, backend: remote, .. } = self;
-        remote.take_back_call(now);
+        remote.calls.failing_since.get_or_insert(now);
         for Asked { handle, id, .. } in remote.outbox.requests.drain(..) {
             accounts.handles.notify(handle, Notice::Reply(id, Err(cause.clone())));
         }
@@ -83,22 +93,27 @@ impl Hub<Remote> {
             self.distribute(now);
         }
     }
-}
 
-impl Remote {
+    /// Gives up the call that is under way. It may have reached Redis, or may yet.
     pub(super) fn take_back_call(&mut self, now: Instant) {
-        let Some(call) = self.calls.under_way.take() else { return };
-        self.outbox.requests.splice(..0, call.requests);
-        self.outbox.has_cooldown |= call.has_cooldown;
+        let Self { accounts, backend: remote, .. } = self;
+        let Some(call) = remote.calls.under_way.take() else { return };
+        remote.calls.failing_since.get_or_insert(call.sent_at);
+        remote.outbox.requests.splice(..0, call.requests);
+        remote.outbox.has_cooldown |= call.has_cooldown;
         for (key, has_cooldown) in &call.keys {
-            let known = self.keys.touch(key);
-            (known.told, known.has_cooldown) = (None, known.has_cooldown || *has_cooldown);
+            remote.keys.doubt(key).has_cooldown |= has_cooldown;
         }
+        for key in call.wants.iter().filter_map(|(_, want)| want.key()) {
+            remote.keys.doubt(key);
+        }
+        // Its answer may have named keys that have opened.
+        accounts.open_all_wait_queues();
         if call.is_idle {
             // Redis may have heard that this member is idle, and ended its lease.
-            self.lease_ends = None;
+            remote.lease_ends = None;
         } else {
-            self.calls.stays_until = Some(now + self.timing.lease);
+            remote.calls.stays_until = Some(now + remote.timing.lease);
         }
     }
 }

@@ -48,7 +48,11 @@ impl Keys {
 
     /// The most calls that the keys that have changed so far need, unless they have spent a great deal.
     pub fn calls_needed(&self) -> usize {
-        (self.changed.len() + self.touched.len()) / (MOST_KEYS / 2)
+        (self.changed.len() + self.touched.len()) / (MOST_KEYS / 4)
+    }
+
+    pub fn count_changed(&self) -> usize {
+        self.changed.len()
     }
 
     pub fn is_changed(&self, name: KeyName) -> bool {
@@ -73,6 +77,17 @@ impl Keys {
         self.known.get(&name).map(|known| &known.key)
     }
 
+    /// Redis may or may not have changed what this process has of the key.
+    pub fn doubt(&mut self, key: &SharedKey) -> &mut Key {
+        let known = self.touch(key);
+        known.told = None;
+        known
+    }
+
+    pub fn forget_spending(&mut self) {
+        self.known.values_mut().for_each(|known| known.spent = Spent::default());
+    }
+
     /// Has every key reported again, since Redis may have lost them.
     pub fn doubt_all(&mut self) {
         self.known.values_mut().for_each(|known| (known.told, known.has_cooldown) = (None, true));
@@ -90,7 +105,7 @@ impl Keys {
     pub fn review(&mut self, state: &LimitState, accounts: &Accounts) {
         for name in self.touched.drain(..) {
             let Some(known) = self.known.get(&name) else { continue };
-            let has_windows = state.bounds_for(&known.key).map(|bounds| bounds.has_windows());
+            let has_windows = state.counted_for(&known.key).map(|bounds| bounds.has_windows());
             let slots_of = |it: Standing| Standing {
                 holding: Holding { starts: 0, cost: Default::default(), ..it.holding },
                 ..it
@@ -114,7 +129,7 @@ impl Keys {
     pub fn choose(&mut self, first: impl Iterator<Item = KeyName>) -> BTreeSet<KeyName> {
         let (mut chosen, mut entries) = (BTreeSet::new(), 0);
         let from_cursor = self.changed.range(self.cursor..).chain(self.changed.range(..self.cursor)).copied();
-        for name in first.filter(|name| self.changed.contains(name)).take(MOST_KEYS / 2).chain(from_cursor) {
+        for name in first.filter(|name| self.changed.contains(name)).take(MOST_KEYS * 3 / 4).chain(from_cursor) {
             if chosen.len() == MOST_KEYS || entries >= MOST_ENTRIES {
                 self.cursor = name;
                 break;
@@ -131,7 +146,7 @@ pub fn standing(name: KeyName, state: &LimitState, accounts: &Accounts) -> Stand
 
 /// What is reserved in each window that the key has.
 pub fn reserved(key: &Key, holding: &Holding, state: &LimitState) -> [f64; WINDOWS] {
-    let (rates, amounts) = (state.bounds_for(&key.key).map(|it| it.rates), by_window(holding.starts, &holding.cost));
+    let (rates, amounts) = (state.counted_for(&key.key).map(|it| it.rates), by_window(holding.starts, &holding.cost));
     key.spent
         .add_to(std::array::from_fn(|window| rates.and_then(|rates| rates[window]).map_or(0.0, |_| amounts[window])))
 }

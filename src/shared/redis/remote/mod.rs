@@ -5,13 +5,12 @@ mod allowance;
 mod answers;
 mod calls;
 mod keys;
-mod news;
+mod messages;
 mod next_call;
 mod outbox;
 mod reporting;
-mod settings;
 mod spent;
-mod stock;
+mod terms;
 #[cfg(test)]
 mod tests;
 mod told;
@@ -26,16 +25,17 @@ use self::calls::Calls;
 use self::keys::Keys;
 use self::next_call::NextCall;
 use self::outbox::{Asked, Outbox};
-use self::settings::Settings;
-use self::stock::Stock;
+use self::terms::Terms;
 use self::told::{LAZILY, Told};
+use super::script::Declaration;
 use super::{Departure, Timing};
 use crate::scheduler::limits::NO_COST;
-use crate::scheduler::sharing::Want;
+use crate::scheduler::sharing::{Reading, Want};
 use crate::shared::accounts::Accounts;
 use crate::shared::counter::by_window;
 use crate::shared::handles::HandleId;
-use crate::shared::state::{Change, LimitState};
+use crate::shared::link;
+use crate::shared::state::{Change, LimitState, TooManyQuotas};
 use crate::shared::{Backend, Limits, Notice, Request, Totals};
 
 const MOST_WANTS: usize = 256;
@@ -60,13 +60,13 @@ pub struct Remote {
     ticks_at: Option<Instant>,
     lease_ends: Option<Instant>,
     fallback: u64,
+    /// Until then, other members may not have reported what they did in an outage.
+    regroups_until: Instant,
     /// All that this process uses. It decides who starts only while Redis is out of reach.
     state: LimitState,
-    settings: Settings,
-    stock: Stock,
-    /// How many of Redis's grants have gone to a pool.
-    taken: u64,
-    seen_events: u64,
+    terms: Terms,
+    /// The weight that the pools have just freed. What they do not take again at once goes back to Redis.
+    freed: u64,
     allowance: Allowance,
     told: Told,
     keys: Keys,
@@ -89,10 +89,9 @@ impl Remote {
             lease_ends: None,
             fallback,
             state: LimitState::new(limits.clone(), Some(fallback), now),
-            settings: Settings::declared(limits),
-            stock: Stock::default(),
-            taken: 0,
-            seen_events: 0,
+            regroups_until: now,
+            terms: Terms::new(limits),
+            freed: 0,
             allowance: Allowance::none(now),
             told: Told::default(),
             keys: Keys::default(),
@@ -102,36 +101,21 @@ impl Remote {
         }
     }
 
-    pub fn declare(&mut self, limits: Limits, now: Instant) {
-        self.settings.declaration = Some(limits);
-        self.next_call.bring_to(now);
-    }
-
     /// What a call made now would tell.
-    fn to_tell(&self, accounts: &Accounts, Totals { queued, handles, .. }: Totals) -> Told {
+    fn to_tell(&mut self, accounts: &Accounts, Totals { queued, handles, .. }: Totals, now: Instant) -> Told {
         let limits = self.state.limits();
         // With keys, the wants in front may all be blocked.
         let most = if limits.per_key.is_some() { u64::MAX } else { limits.whole.concurrency };
-        Told {
-            wants: accounts.wants(most.min(MOST_WANTS as u64) as usize),
-            queued,
-            handles,
-            last_try: accounts.last_try,
+        let mut wants = accounts.wants(most.min(MOST_WANTS as u64) as usize);
+        if self.fallback > 0 && self.is_regrouping(now) {
+            self.state.keep_what_fits(&mut wants, now);
         }
+        Told { wants, queued, handles, last_try: accounts.last_try }
     }
 
-    /// Passes a freed permit on without a call, if it may. Under a rate, a quota or a key's limit, every start needs
-    /// Redis.
-    fn take_freed(&mut self, weight: u64, now: Instant) -> bool {
-        let allowed = self.state.limits().whole.rate.is_none()
-            && weight <= self.stock.freed
-            && self.state.cooldown_left(None, now) == 0.0
-            && self.allowance.take(weight, self.state.whole.holding.weight, now);
-        if allowed {
-            self.stock.freed -= weight;
-            self.next_call.bring_within(LAZILY, now);
-        }
-        allowed
+    /// Whether Redis may lack what others have done, so that this process must keep to its fallback.
+    fn is_regrouping(&self, now: Instant) -> bool {
+        matches!(self.reach, Reach::Down(_)) || now < self.regroups_until
     }
 
     fn next_tick(&self, accounts: &Accounts) -> Option<Instant> {
@@ -144,6 +128,11 @@ impl Backend for Remote {
         &mut self.state
     }
 
+    /// A key that opens waits for its member's want, so one pool must be able to fill a call.
+    fn wants_per_pool(&self) -> usize {
+        if self.state.limits().per_key.is_some() { MOST_WANTS } else { link::MOST_WANTS }
+    }
+
     fn is_reachable(&self) -> bool {
         !matches!(self.reach, Reach::Down(_))
     }
@@ -152,13 +141,31 @@ impl Backend for Remote {
         matches!(self.reach, Reach::Down(_)) && self.fallback > 0
     }
 
+    /// Passes a freed permit on without a call, if it may.
     fn take(&mut self, want: &Want, now: Instant) -> bool {
-        if want.detail.is_some() || matches!(self.reach, Reach::Down(_)) {
-            return false;
+        let used = self.state.whole.holding.weight;
+        let is_allowed = want.detail.is_none()
+            && !self.is_regrouping(now)
+            && want.weight <= self.freed
+            && self.state.cooldown_left(None, now) == 0.0
+            && self.allowance.take(want, used, now);
+        if is_allowed {
+            self.freed -= want.weight;
+            self.next_call.bring_within(LAZILY, now);
         }
-        let is_fresh = self.stock.take_fresh(want.weight);
-        self.taken += u64::from(is_fresh);
-        is_fresh || self.take_freed(want.weight, now)
+        is_allowed
+    }
+
+    fn declare(&mut self, limits: Limits, is_new: bool, now: Instant) -> Result<(), TooManyQuotas> {
+        self.state.add_names(limits.quota_names())?;
+        self.terms.declaration = Declaration::new(limits);
+        self.terms.is_new |= is_new;
+        self.next_call.bring_to(now);
+        Ok(())
+    }
+
+    fn declared(&self) -> Option<&Limits> {
+        (!self.terms.is_overruled()).then_some(&self.terms.declaration.limits)
     }
 
     fn note(&mut self, change: &Change, now: Instant) {
@@ -166,7 +173,7 @@ impl Backend for Remote {
         let time = state.since_epoch(now);
         match change {
             Change::Returned(returns) => {
-                self.stock.freed += returns.weight;
+                self.freed += returns.weight;
                 outbox.spent.add(&state.bounds, by_window(returns.started, NO_COST), time, time);
                 if state.bounds.rates[0].is_none() && self.reach == Reach::Up {
                     outbox.unrated_starts += returns.started;
@@ -175,12 +182,16 @@ impl Backend for Remote {
                     self.next_call.bring_to(now);
                 }
             }
-            Change::Cost { .. } | Change::Reported(_) => return,
+            Change::Cost { .. } => return,
+            Change::Reported(Reading { key, figures, called_at, cost }) => {
+                let spent = if let Some(key) = key { &mut keys.touch(key).spent } else { &mut outbox.spent };
+                spent.add_figures(figures, state.since_epoch(*called_at), cost);
+            }
             Change::Key { key, .. } => _ = keys.touch(key),
             Change::Spent { key, starts, cost, earliest } => {
                 let earliest = state.since_epoch(*earliest);
                 outbox.spent.add(&state.bounds, by_window(0, cost), earliest, time);
-                if let Some((key, bounds)) = key.as_ref().and_then(|key| Some((key, state.bounds_for(key)?))) {
+                if let Some((key, bounds)) = key.as_ref().and_then(|key| Some((key, state.counted_for(key)?))) {
                     keys.touch(key).spent.add(&bounds, by_window(*starts, cost), earliest, time);
                 }
             }
@@ -205,16 +216,19 @@ impl Backend for Remote {
             self.ticks_at = Some(at);
             self.tick_bell.notify_one();
         }
-        let has_surplus = self.stock.clear();
+        let has_freed = std::mem::take(&mut self.freed) > 0;
         if let Reach::Down(_) = self.reach {
             return u64::MAX;
         }
-        if has_surplus || self.has_backlog() || self.outbox.has_cooldown || self.retired {
+        // A start counts as reserved until it is reported, so its report can wait for the task's end.
+        let has_spent = !self.outbox.spent.is_empty();
+        let is_awaited = has_spent && self.calls.are_starts_awaited;
+        if has_freed || is_awaited || self.keys.any_changed() || self.outbox.has_cooldown || self.retired {
             self.next_call.bring_to(now);
-        } else if self.next_call.due() > now
-            && let Some(delay) = self.told.urgency(&self.to_tell(accounts, totals))
-        {
-            self.next_call.bring_within(delay, now);
+        } else if self.next_call.due() > now {
+            let truth = self.to_tell(accounts, totals, now);
+            let delay = self.told.urgency(&truth).or(has_spent.then_some(LAZILY));
+            delay.inspect(|delay| self.next_call.bring_within(*delay, now));
         }
         self.calls.considered
     }
@@ -226,10 +240,6 @@ impl Backend for Remote {
                 self.keys.touch(&key).has_cooldown = true;
             }
             Request::Cooldown { key: None, .. } => self.outbox.has_cooldown = true,
-            Request::Remaining(_) => {
-                let cause = "A limit in Redis cannot say what remains of it".to_owned();
-                return accounts.handles.notify(handle, Notice::Reply(id, Err(cause)));
-            }
             Request::AwaitReturns
                 if self.calls.answered >= self.returned_by && self.told.wants.is_empty() && !self.has_backlog() =>
             {

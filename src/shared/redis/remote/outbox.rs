@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::spent::Spent;
+use crate::scheduler::protocol::Millis;
 use crate::scheduler::sharing::{KeyName, SharedKey};
 use crate::shared::Request;
 use crate::shared::handles::HandleId;
@@ -21,6 +22,8 @@ pub struct Asked {
 pub struct Parcel {
     /// The serial number of the first call that carried it.
     pub serial: u64,
+    /// When it was made, if it has all that had been spent by then.
+    pub through: Option<Millis>,
     pub whole: Spent,
     pub keys: BTreeMap<KeyName, (SharedKey, Spent)>,
 }
@@ -35,6 +38,8 @@ pub struct Outbox {
     /// one.
     pub unrated_starts: u64,
     pub parcel: Option<Parcel>,
+    /// While the totals take several calls: where the next page of idle members begins, and their handles so far.
+    pub stats_page: (u64, u64),
 }
 
 impl Outbox {

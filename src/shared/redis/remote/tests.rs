@@ -7,7 +7,7 @@ use crate::scheduler::limits::Rate;
 use crate::scheduler::sharing::Returns;
 use crate::shared::Limits;
 use crate::shared::redis::Timing;
-use crate::shared::redis::script::{Answer, Entry, When};
+use crate::shared::redis::script::{Answer, Call, Entry, When};
 use crate::shared::tests::{Rig, demand, finished};
 
 const LIMITS: Limits = Limits::plain(4, None);
@@ -18,16 +18,12 @@ fn rig(fallback: u64, pools: u32) -> Rig<Remote> {
     Rig::new(|now: Instant| Remote::new(LIMITS, fallback, timing, now), pools)
 }
 
-/// The news that so many permits of weight 1 have been granted in all.
-fn news(total: u64) -> String {
-    format!("{total} {total} -1")
-}
-
 impl Rig<Remote> {
-    fn call(&mut self, sent_at: u64, answered_at: u64, granted: u64) {
+    /// Redis grants the first so many wants.
+    fn call(&mut self, sent_at: u64, answered_at: u64, granted: usize) {
         self.hub.begin_call(self.at(sent_at));
-        let (limits, figures) = ("4 0 0".to_owned(), "2 1 0 0 0 0 0 0 0 0 0 1 1 0 0 0".to_owned());
-        let answer = Answer::parse([news(granted), limits.clone(), limits, figures, String::new()]).unwrap();
+        let mut answer = Answer::default();
+        (answer.granted, answer.allowance, answer.has_peers) = ((1..=granted).collect(), Some(2.0), true);
         self.hub.end_call(answer, self.at(answered_at));
     }
 
@@ -58,7 +54,7 @@ fn a_lease_runs_from_when_its_call_was_sent() {
 fn an_answer_renews_the_lease_unless_it_comes_too_late() {
     for (answered_at, is_lost) in [(LEASE - 1, false), (LEASE, true)] {
         let mut rig = rig(0, 1).with_a_permit();
-        rig.call(9_000, answered_at, 1);
+        rig.call(9_000, answered_at, 0);
         assert_eq!(rig.has_lost_lease(9_000 + LEASE - 1), is_lost);
     }
 }
@@ -78,12 +74,11 @@ fn a_grant_is_void_if_the_lease_ends_before_it_is_heard_or_collected() {
     for heard_at in [LEASE - 1, LEASE] {
         let mut rig = rig(0, 1);
         rig.exchange(0, demand(&[1]), 0);
-        rig.call(0, 0, 0);
-        rig.hub.hear_text(&news(1), rig.at(heard_at));
+        rig.call(0, heard_at, 1);
         rig.hub.check_lease(rig.at(LEASE));
         assert_eq!(rig.exchange(0, demand(&[1]), LEASE).grants.len(), 0);
-        let report = rig.hub.begin_call(rig.at(LEASE));
-        assert_eq!((report.held, report.reserved[0], report.seen.starts), (0, 0.0, 1));
+        let Call { held, reserved, .. } = rig.hub.begin_call(rig.at(LEASE)).call;
+        assert_eq!((held, reserved), (0, None));
     }
 }
 
@@ -103,11 +98,11 @@ fn starts_that_a_failed_call_carried_are_reported_again_with_their_age() {
     let mut started = demand(&[]);
     started.returns = Returns { weight: 0, started: 1, unstarted: 0 };
     rig.exchange(0, started, 60);
-    let first = rig.hub.begin_call(rig.at(70));
+    let first = rig.hub.begin_call(rig.at(70)).call;
     rig.hub.lose_reach("down".into(), rig.at(80));
-    let second = rig.hub.begin_call(rig.at(90));
-    assert_eq!(second.spent_serial, first.serial);
-    assert!(matches!(second.spent[..], [Entry { window: 0, when: When::Age(30.0), amount: 1.0 }]));
+    let second = rig.hub.begin_call(rig.at(90)).call;
+    assert_eq!(second.spent_serial, Some(first.serial));
+    assert!(matches!(second.spent.unwrap().entries[..], [Entry { when: When::Age(30.0), amount: 1.0, .. }]));
 }
 
 #[test]
@@ -117,7 +112,7 @@ fn a_process_that_was_frozen_asks_for_no_pause_and_one_that_was_cut_off_does() {
         if is_cut_off {
             rig.hub.lose_reach("down".into(), rig.at(100));
         }
-        assert_eq!(rig.hub.begin_call(rig.at(2 * LEASE)).pause > Duration::ZERO, is_cut_off);
+        assert_eq!(rig.hub.begin_call(rig.at(2 * LEASE)).call.pause > 0.0, is_cut_off);
     }
 }
 
@@ -127,18 +122,17 @@ fn a_grant_that_is_not_collected_goes_back_in_a_quarter_of_a_second() {
     rig.exchange(0, demand(&[1, 1, 1]), 0);
     rig.call(0, 0, 2);
     assert_eq!(rig.hub.tick(rig.at(249)), Some(rig.at(250)));
-    assert_eq!(rig.hub.begin_call(rig.at(249)).held, 2);
-    let report = rig.hub.begin_call(rig.at(250));
-    assert_eq!((report.held, report.wants.len()), (0, 0));
+    assert_eq!(rig.hub.begin_call(rig.at(249)).call.held, 2);
+    let report = rig.hub.begin_call(rig.at(250)).call;
+    assert!(report.held == 0 && report.wants.is_none());
 }
 
 #[test]
 fn a_grant_wakes_one_pool_of_many() {
     let mut rig = rig(0, 1000);
     (0..1000).for_each(|pool| drop(rig.exchange(pool, demand(&[1]), 0)));
-    rig.call(0, 0, 0);
     for pool in 0..1000 {
-        rig.hub.hear_text(&news(u64::from(pool) + 1), rig.at(1));
+        rig.call(1, 1, 1);
         assert_eq!(rig.woken(), [pool]);
     }
 }

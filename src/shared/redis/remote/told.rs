@@ -4,13 +4,14 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use crate::scheduler::sharing::Want;
+use crate::shared::accounts::AccountId;
 
 /// How long news that frees nothing, such as the depth of the queue, may wait for a call to ride on.
 pub const LAZILY: Duration = Duration::from_millis(40);
 
 #[derive(Default)]
 pub struct Told {
-    pub wants: VecDeque<Want>,
+    pub wants: VecDeque<(AccountId, Want)>,
     pub queued: u64,
     pub handles: u64,
     pub last_try: u64,
@@ -18,24 +19,19 @@ pub struct Told {
 
 impl Told {
     /// Redis drops a want when it grants it.
-    pub fn note_grants(&mut self, count: u64) {
-        self.wants.drain(..self.wants.len().min(count as usize));
-    }
-
     pub fn note_grant(&mut self, permit: &Want) {
-        self.wants.iter().position(|want| want.is_like(permit)).map(|place| self.wants.remove(place));
+        self.wants.iter().position(|(_, want)| want == permit).map(|place| self.wants.remove(place));
     }
 
     pub fn note_blocked(&mut self, refused: &Want) {
-        self.wants.retain(|want| !want.is_behind(refused));
+        self.wants.retain(|(_, want)| !want.is_behind(refused));
     }
 
     /// Returns how soon Redis should hear `truth`, or `None` if it is no news.
     pub fn urgency(&self, truth: &Self) -> Option<Duration> {
         let (wants, told) = (&truth.wants, &self.wants);
-        // Redis does not hear of priorities.
-        let differs = |(want, told): (&Want, &Want)| want.weight != told.weight || want.detail != told.detail;
-        let is_misled = wants.iter().zip(told).any(differs) || wants.is_empty() != told.is_empty();
+        let is_misled =
+            wants.iter().zip(told).any(|((_, want), (_, told))| want != told) || wants.is_empty() != told.is_empty();
         let is_running_low = wants.len() > told.len() * 2;
         if is_misled || is_running_low || truth.last_try > self.last_try {
             return Some(Duration::ZERO);

@@ -1,84 +1,80 @@
 -- Saves what has changed, tells the others, and answers the caller.
 
-if per_key then save_keys() end
-save_members()
+local WEEK = 7 * 24 * 3600 * 1000
 
-local function news(member, call_again_at)
-  local joined = text({ member.granted_weight, member.granted_starts, call_again_at and math.max(0, call_again_at - now) or -1 })
-  local details = member.details
-  if not details then return joined end
-  return joined .. ';' .. text({ details.last_event, now }) .. (details.events[1] and ';' or '') .. table.concat(details.events, ';')
+if Keys then Keys.save() end
+
+if has_lease(me) and (me.since or me.queued > 0) then
+  me.since = me.queued > 0 and math.floor(now - call.waited) or nil
+  index(WAITS, call.id, me.since or false)
 end
 
-if first and opens_at then notified[first.id] = first end
-for id, member in pairs(notified) do
-  if id ~= me and publisher(id) then
-    redis.call(publisher(id), channels .. id, news(member, member == first and opens_at or nil))
+if call.is_idle and call.handles > 0 then
+  index(RESTING, call.id, call.digest * MOST_HANDLES + min(call.handles, MOST_HANDLES - 1))
+  save_index(RESTING)
+  redis.call('PEXPIREAT', RESTING, math.ceil(now + WEEK))
+  -- Each member that goes to rest clears away a few that were killed.
+  local from = math.floor(now) % redis.call('ZCARD', RESTING)
+  if grown[RESTING] then visit_resting(from, from + 2, 'WITHSCORES') end
+  totals.resting = nil
+end
+if totals.alerts_from then alert_resting() end
+
+if call.stats_from then
+  local living, idle_handles, has_more = visit_resting(call.stats_from, call.stats_from + MEMBERS_AT_ONCE - 1, 'WITHSCORES')
+  local oldest = now
+  for _, id in ipairs(totals.queued > 0 and range(WAITS, 0, 7) or NONE) do
+    local member = read('m' .. id)
+    if member and has_lease(member) and member.since then oldest = min(oldest, member.since) else index(WAITS, id, false) end
+  end
+  answer.stats = { running = totals.held, queued = totals.queued, oldest_wait = now - oldest, handles = totals.handles,
+    idle_handles = idle_handles, next_from = has_more and call.stats_from + #living or nil }
+end
+
+if not totals.resting then
+  save_index(RESTING)
+  totals.resting = redis.call('ZCARD', RESTING)
+end
+
+if me.turn and (Meter or totals.cooled_until) then
+  local cost, at, window = me.wants[1].cost or ONE_START, nil, nil
+  if Meter then at, window = Meter.block(totals, limits.rates, NONE, cost) end
+  answer.closure = closure_of(at, window, cost, totals.cooled_until or 0, totals.held > 0)
+end
+if me.queued > 0 and has_lease(me) then call_again_at(min(totals.leases_due, totals.remnants_due or NEVER)) end
+answer.opened, me.opened = me.opened and Keys.opened(), nil
+if call.tracks_meters and Meter then answer.usage = { meters = totals.meters, reserved = totals.reserved } end
+if (totals.cooled_until or 0) <= now then totals.cooled_until = nil end
+answer.cooldown = totals.cooled_until and totals.cooled_until - now
+answer.restores_from = me.loss_serial and (me.spent_through or 0)
+answer.cleared_at, answer.lost_at, answer.holder, answer.remembered_until = totals.cleared_at, totals.lost_at, me.holder, me.kept_until
+answer.has_peers = totals.members + totals.resting > (call.handles > 0 and 1 or 0)
+
+-- All keys expire together. While a long window holds something they have no expiry, which would let Redis evict them.
+keep_until(max(me.kept_until, now + call.lease, Meter and Meter.spent_until or 0))
+local persists = (totals.persists_until or 0) > now
+if persists ~= (totals.persists or false) then totals.persists, extends = persists or nil, true end
+
+for set in pairs(unsaved) do save_index(set) end
+local set_expiry = (extends or (next(grown) and not totals.lacks_expiry)) and function(key)
+  redis.call('PEXPIREAT', key, totals.kept_until + (settings.update and WEEK or 0))
+  -- The rights that earlier releases asked for do not include this command.
+  if persists and redis.pcall('PERSIST', key) == 1 then totals.lacks_expiry = true end
+end
+if extends then totals.lacks_expiry = nil end
+for _, key in ipairs(set_expiry and KEYS or NONE) do
+  if key ~= STATE and key ~= RESTING and (extends or grown[key]) then set_expiry(key) end
+end
+local fields = { 'totals', encode(totals) }
+if is_changed then fields[3], fields[4], fields[5], fields[6] = 'version', VERSION, 'settings', packed_settings end
+save_records(fields)
+if extends then set_expiry(STATE) end
+
+-- A message is a delay after which to call, and then the keys that have opened. Any other delay means "call now".
+for id, message in pairs(messages) do
+  if id ~= call.id and publisher(id) then
+    redis.call(publisher(id), STATE:sub(1, -#'state' - 1) .. id, message)
   end
 end
--- A member calls when it hears something that it cannot read.
-if stored.version and (limits ~= stored.limits or call.cooldown > 0 or call.cleared ~= '' or has_lost) then
-  for _, set in ipairs({ LEASES, IDLE }) do
-    for _, id in ipairs(redis.call('ZRANGE', set, 0, -1)) do
-      if id ~= me and publisher(id) then redis.call(publisher(id), channels .. id, '!') end
-    end
-  end
-end
 
-local fields = { 'version', string.find(declared .. limits, '[:|]') and '1.1' or '1', 'declared', declared, 'limits', limits,
-  'changed', text({ changed_at }), 'sums',
-  text({ sums.held, sums.reserved, sums.active, sums.counter, sums.paused_until, sums.kept_until }) }
-local function store(name, value) fields[#fields + 1], fields[#fields + 2] = name, value end
-if call.cooldown > 0 or call.cleared ~= '' then store('cooled', text({ cooled_until })) end
-if call.cleared ~= '' then store('cleared', text({ cleared_at })) end
-if whole.rates.rate or per_key then store('expected', text({ expected.starts, expected.keys, expected.changed, expected.losses })) end
-if is_detailed or stored.quotas then store('quotas', cmsgpack.pack(quotas)) end
-redis.call('HSET', STATE, unpack(fields))
-
-if extends then
-  redis.call('PEXPIREAT', STATE, sums.kept_until + (limits == limits_text(parse_limits(declared)) and 0 or WEEK))
-  for _, key in ipairs({ MEMBERS, LEASES, ROUND_ROBIN, STARTS, is_detailed and DETAILS or nil }) do
-    redis.call('PEXPIREAT', key, sums.kept_until)
-  end
-  for _, key in ipairs(per_key and { KEY_RECORDS, KEY_EXPIRIES } or {}) do redis.call('PEXPIREAT', key, sums.kept_until) end
-else
-  if sums.has_round_robin then redis.call('PEXPIREAT', ROUND_ROBIN, sums.kept_until) end
-  if starts.has_grown then redis.call('PEXPIREAT', STARTS, sums.kept_until) end
-end
-
--- Up to its allowance, a member may pass a freed permit to its own next task without asking.
-local allowance = whole.concurrency / math.max(1, sums.active)
-if first and first ~= mine and (first.wants[1] or 0) > math.ceil(allowance) then allowance = 0 end
-
-local call_again_at = math.min(first == mine and opens_at or math.huge, mine.wants[1] and earliest or math.huge)
-
-local all_queued, oldest, all_handles = 0, now, 0
-if call.wants_totals == 1 then
-  all_handles = idle_handles(0, -1)
-  for _, member in ipairs(everyone()) do
-    all_queued, all_handles = all_queued + member.queued, all_handles + member.handles
-    if member.queued > 0 then oldest = math.min(oldest, member.since) end
-  end
-end
-
-local others = redis.call('ZCARD', LEASES) - (loaded[me] and 1 or 0) - (starts.merged[1] and 1 or 0) +
-  redis.call('ZCARD', IDLE) - (is_idle and 1 or 0)
-local closure = ''
-if mine.wants[1] and (longest > 0 or cooled_until > now) then
-  local cost = is_detailed and parse_want(mine.details.wants[1]).cost or {}
-  local at, tightest = all_open_for(quotas.windows, quota_rates, quotas.reserved, cost)
-  local rate_at = rate_opens()
-  if rate_at and rate_at > (at or 0) then at, tightest = rate_at, 'rate' end
-  closure = closure_text(at, tightest, cost, cooled_until, sums.held > 0)
-end
-
-local function flag(is_true) return is_true and 1 or 0 end
-
-return {
-  news(mine, call_again_at < math.huge and call_again_at or nil),
-  limits,
-  declared,
-  text({ allowance, others, sums.held, all_queued, now - oldest, all_handles, changed_at, now, math.max(0, cooled_until - now),
-    sums.kept_until - now, cleared_at, flag(stored.version), flag(is_known), flag(has_lost or has_missed_loss), flag(unseen_starts > 0), flag(is_idle) }),
-  closure,
-}
+return encode(answer)

@@ -1,71 +1,40 @@
--- One member's whole exchange with a limit: it states all that it holds and wants, and hears what it was granted.
--- Stating totals, not changes, makes a lost, late or repeated call harmless, and rebuilds whatever Redis has lost.
--- The script is the files of this folder, joined in the order that mod.rs gives. docs/maintainers/redis-layout.md describes the keys.
+-- One member's whole exchange with a limit: it states all that it holds and wants, and hears what it is granted.
+-- Stating totals, not changes, makes a lost or late call harmless, and rebuilds whatever Redis has lost.
+-- report.rs and answer.rs define the fields of `call` and `answer`.
 
-local WEEK = 7 * 24 * 3600 * 1000
--- No span is longer, so that every time stays a whole number.
-local LONGEST = 2 ^ 42
+local call, known_settings, packed_declaration = decode(ARGV[1]), ARGV[2], ARGV[3]
+local answer = { now = now }
+-- What a want costs if it names no cost.
+local ONE_START = { rate = 1 }
 
-local STATE, MEMBERS, LEASES, ROUND_ROBIN, STARTS, IDLE, DETAILS, KEY_RECORDS, KEY_EXPIRIES = unpack(KEYS)
+local version, packed_settings, packed_totals, packed_me =
+  unpack(redis.call('HMGET', STATE, 'version', 'settings', 'totals', 'm' .. call.id))
+if version and version ~= VERSION and version ~= '1' and version ~= '1.1' then
+  return redis.error_reply('SPILLWAY the limit is stored in layout version ' .. version:gsub('%c', ' ') ..
+    ', and this release of spillway knows version ' .. VERSION)
+end
+-- No answer tells the caller to run the migration.
+if version and not packed_totals then return false end
 
-local function words(text)
-  local list = {}
-  for word in string.gmatch(text, '%S+') do list[#list + 1] = word end
-  return list
+totals = packed_totals and decode(packed_totals) or new_totals()
+local me = packed_me and decode(packed_me) or { id = call.id, serial = 0, kept_until = 0 }
+records['m' .. call.id] = me
+if me.serial >= call.serial then return redis.error_reply('SPILLWAY a later call has overtaken this one') end
+
+-- Whether the keys need a new expiry.
+local extends = false
+
+local function keep_until(at)
+  if at > totals.kept_until then totals.kept_until, extends = math.ceil(at + call.lease), true end
 end
 
-local function numbers(text)
-  local list = {}
-  local count = 0
-  for word in string.gmatch(text, '%S+') do
-    count = count + 1
-    -- Arithmetic converts it without a call.
-    list[count] = word + 0
-  end
-  return list
+local function call_again_at(at)
+  if at < NEVER then answer.call_in = min(answer.call_in or NEVER, max(0, at - now)) end
 end
 
-local DIGITS = { [0] = '0', '1', '2', '3', '4', '5', '6', '7', '8', '9' }
-
-local function text(list)
-  local parts = {}
-  for index = 1, #list do
-    local number = list[index]
-    -- Formatting is the dearest part of a call, and most numbers are small and whole. `%d` may take only 32 bits.
-    parts[index] = DIGITS[number] or string.format(number % 1 == 0 and number > 0 and number < 2 ^ 31 and '%d' or '%.17g', number)
-  end
-  return table.concat(parts, ' ')
+-- Says how long time keeps a want waiting. Only a quota can open sooner, by a running task's refund.
+local function closure_of(at, window, cost, cooled_until, may_refund)
+  if cooled_until > now and (cooled_until >= (at or 0) or at == NEVER) then at, window = cooled_until, 'rate' end
+  if not at or at == NEVER then return nil end
+  return { window = window, span = at - now, is_certain = window == 'rate' or not may_refund, amount = cost[window] or 1 }
 end
-
-local function split(joined, separator)
-  local list = {}
-  for part in string.gmatch(joined .. separator, '([^' .. separator .. ']*)' .. separator) do list[#list + 1] = part end
-  return list
-end
-
--- Amounts by the name of their window: `rate`, or a quota's.
-local function amounts(joined)
-  local by_name = {}
-  for name, amount in string.gmatch(joined, '(%S+) (%S+)') do by_name[name] = tonumber(amount) end
-  return by_name
-end
-
-local function add_amounts(sums, part, sign)
-  for name, amount in pairs(part) do
-    local sum = (sums[name] or 0) + sign * amount
-    -- Rounding errors end with the last reservation.
-    sums[name] = sum > amount * 1e-9 and sum or nil
-  end
-end
-
-local me, channels, is_sharded = ARGV[1], ARGV[2], ARGV[9] == '1'
-local call = { declaration = ARGV[3], last_declaration = ARGV[4], last_limits = ARGV[5], update = ARGV[6] }
-call.serial, call.lease, call.seen_weight, call.seen_starts, call.seen_events, call.held, call.reserved, call.queued,
-  call.waited, call.handles, call.pause, call.wants_totals, call.last_changed, call.is_idle, call.spent_serial,
-  call.cooldown = unpack(numbers(ARGV[7]))
-call.weights, call.reserved_costs, call.spent, call.wants, call.keys = ARGV[8], ARGV[10], ARGV[11], ARGV[12], ARGV[13]
-call.cleared = ARGV[14]
-local lease = call.lease
-
-local time = redis.call('TIME')
-local now = time[1] * 1000 + time[2] / 1000

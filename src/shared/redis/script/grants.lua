@@ -1,96 +1,222 @@
--- Grants, one at a time, round robin. A want that does not fit blocks the others, so that it is never starved, unless
--- it is its key that has no room.
+-- Grants, one at a time: by priority, then by fair shares, and then in turns. A want that does not fit blocks those behind
+-- it, so that it is never starved, unless it is its key that has no room.
+--
+-- Only the caller is granted anything. What is due to another member is set aside for the length of this call, and that
+-- member is invited to call. Each call works that out afresh, and passes over a member that has not come in time.
 
-local MOST_STEPS = 512
--- How much of the round robin is read at a time.
-local FRONT = 4
+local allowance = limits.concurrency / max(1, totals.active)
+if not call.wants then
+  me.place = nil
+  if me.turn then drop_wants(me) end
+end
 
-local function grant(member, want)
-  edit(member, function()
-    table.remove(member.wants, 1)
-    member.granted_weight, member.granted_starts = member.granted_weight + want.weight, member.granted_starts + 1
-    member.held, member.reserved = member.held + want.weight, member.reserved + 1
-    if want.weight > 0 then member.queued, member.place = math.max(0, member.queued - 1), next_number() end
-    if is_detailed then
-      table.remove(member.details.wants, 1)
-      add_amounts(member.details.reserved, want.cost, 1)
-      add_event(member, 'G ' .. want.line)
+-- A caller whose wants are ignored states them again at once, and keeps its turn meanwhile.
+if (call.wants and not answer.ignores_wants) or (totals.has_turns and not call.wants) then
+  local MOST_STEPS = 512
+  -- How many members' turns are read, and how many of a member's wants are stored. Its last stands for the others.
+  local FRONT, STORED = 8, 4
+
+  -- A waiter is a member in this call: its wants, and where the next of them stands. `done` has those that have been served,
+  -- and for each key that blocks it the role from which that does.
+  local waiters, caller = {}, nil
+  local promised_weight, promised = 0, {}
+
+  local function key_of(want) return want.key and Keys.load(want.key) or Fair.keyless end
+
+  local function is_left(waiter, want)
+    return not waiter.done[want] and not (want.key and want.role >= (waiter.done[want.key] or NEVER))
+  end
+
+  local function choose(waiter)
+    local wants, lowest = waiter.wants, 0
+    while wants[waiter.first] and not is_left(waiter, wants[waiter.first]) do waiter.first = waiter.first + 1 end
+    local want = waiter.room > 0 and wants[waiter.first] or false
+    for place = waiter.first, Fair and want and want.weight > 0 and #wants or 0 do
+      local other = wants[place]
+      local virtual_time = other.order == want.order and is_left(waiter, other) and Fair.time_of(key_of(other), other.order)
+      if virtual_time and (other == want or virtual_time < lowest) then want, lowest = other, virtual_time end
     end
-  end)
-  if want.key then
-    take_of_key(keys[want.key], member, want)
-    leave_wait_queue(keys[want.key], member.id)
-    let_through[member.id .. ' ' .. want.key] = nil
+    waiter.want, waiter.order, waiter.time, waiter.position = want, want and want.order, lowest, waiter.place
+    -- Within its equal share, the caller keeps the slots that it has freed. To send each round the fleet would leave it idle.
+    if want and waiter == caller and not totals.is_timed and want.weight <= freed and me.held + want.weight <= allowance and
+        (totals.blocked_weight or 0) <= math.ceil(allowance) then
+      waiter.position = 0
+    end
   end
-  notified[member.id] = member
-end
 
--- The front of the round robin, as ids and ranks, and the rank up to which that is all of it.
-local front, known_to = {}, -1
-
--- It reads no record but that of the member that it returns.
-local function next_member()
-  local best, best_rank = nil, math.huge
-  for index = 1, #front, 2 do
-    local member = loaded[front[index]]
-    local its_rank = member == nil and tonumber(front[index + 1]) or member and rank(member)
-    if its_rank and its_rank < best_rank then best, best_rank = front[index], its_rank end
+  local function precedes(one, other)
+    if one.order ~= other.order then return one.order < other.order end
+    if one.time ~= other.time then return one.time < other.time end
+    return one.position < other.position
   end
-  if best and best_rank <= known_to then
-    if find(best) and rank(loaded[best]) then return loaded[best] end
-    return next_member()
-  end
-  -- All of these have been read by now. An entry that its record does not bear out would come back for ever.
-  for index = 1, #front, 2 do
-    local id = front[index]
-    if loaded[id] then unranked[id] = loaded[id] else redis.call('ZREM', ROUND_ROBIN, id) end
-  end
-  if known_to == math.huge then return nil end
-  save_round_robin()
-  front = redis.call('ZRANGE', ROUND_ROBIN, 0, FRONT - 1, 'WITHSCORES')
-  known_to = #front < 2 * FRONT and math.huge or tonumber(front[#front])
-  return next_member()
-end
 
--- By member and key: the role from which this call has blocked its wants.
-local blocked_roles = {}
-
-local function is_blocked(member, want)
-  local roles = blocked_roles[member] or {}
-  if want.role < (roles[want.key] or math.huge) then
-    if not block_on_key(member, want) then return false end
-    roles[want.key], blocked_roles[member] = want.role, roles
+  local function add_waiter(member, wants, room)
+    member.place = member.place or next_number()
+    local waiter = { member = member, wants = wants, first = 1, done = {}, room = room,
+      place = member.place, owed = member.owed or 0, served = 0 }
+    waiters[#waiters + 1] = waiter
+    return waiter
   end
-  edit(member, function()
-    table.remove(member.wants, 1)
-    table.remove(member.details.wants, 1)
-  end)
-  return true
-end
 
--- Returns the member that is left in front, and when it must call again if time alone will free something.
-local function serve()
-  for _ = 1, MOST_STEPS do
-    local member = next_member()
-    if not member then return nil end
-    if not is_listening(member) then
+  local turns, turns_read, unread = totals.has_turns and range(TURNS, 0, FRONT) or NONE, 0, nil
+  totals.has_turns = turns[1] and true
+
+  local function read_turn()
+    turns_read = turns_read + 1
+    local entry = turns[turns_read]
+    if not entry then return nil end
+    local order, virtual_time, position, id = entry:match('^(%x+) (%S+) (%d+) (.*)')
+    return { entry = entry, order = order, time = tonumber(virtual_time), position = tonumber(position), id = id }
+  end
+  unread = read_turn()
+
+  -- Returns the waiter that is next. It reads another member's record only if that member may be it.
+  local function next_waiter()
+    local best
+    for _, waiter in ipairs(waiters) do
+      if Fair or waiter.want == nil then choose(waiter) end
+      if waiter.want and (not best or precedes(waiter, best)) then best = waiter end
+    end
+    if not unread or (best and not precedes(unread, best)) then return best end
+    if turns_read > FRONT then return nil, true end
+    local member = read('m' .. unread.id)
+    if not (member and has_lease(member) and member.turn == unread.entry) then
+      index(TURNS, unread.entry, false)
+    elseif member ~= me and ((member.due or NEVER) + member.grace < now or not limits.per_key ~= not member.holder) then
+      -- It has not come in time, or made its wants before keys were turned on or off.
       drop_wants(member)
-    elseif now < math.max(sums.paused_until, cooled_until) then
-      return member, math.max(sums.paused_until, cooled_until)
+    elseif member ~= me then
+      add_waiter(member, member.wants, member.room)
+    end
+    unread = read_turn()
+    return next_waiter()
+  end
+
+  -- Has the waiter call at this time. Returns false for one that is not listening, which loses its turn.
+  local function invite(waiter, at)
+    local member = waiter.member
+    if member == me then
+      call_again_at(at)
+    elseif at < (member.due or NEVER) - 1 then
+      if not publisher(member.id) then
+        waiter.want, waiter.room = false, 0
+        drop_wants(member)
+        return false
+      end
+      messages[member.id] = string.format('%.3f', at - now) .. (messages[member.id] or ''):gsub('^%S+', '')
+      write('m' .. member.id, member)
+    elseif caller and member.due then
+      call_again_at(member.due + member.grace + 1)
+    end
+    if at < NEVER then member.due = min(member.due or at, at) end
+    return true
+  end
+
+  local function take(waiter, want)
+    local cost = want.cost or ONE_START
+    if waiter == caller then
+      answer.granted = answer.granted or {}
+      answer.granted[#answer.granted + 1] = want.number
+      local started = want.weight > 0 and min(1, me.queued) or 0
+      me.held, me.queued, freed = me.held + want.weight, me.queued - started, freed - want.weight
+      totals.held, totals.queued = totals.held + want.weight, totals.queued - started
+      add_amounts(me.reserved, cost, 1)
+      add_amounts(totals.reserved, cost, 1)
+      if Fair and want.weight > 0 then Fair.note_grant(key_of(want), want, #turns + #waiter.wants - waiter.first) end
+      if want.key then Keys.grant(want) end
     else
-      local want = is_detailed and parse_want(member.details.wants[1]) or { weight = member.wants[1] }
-      if not (want.key and is_blocked(member, want)) then
-        local at = rate_opens() or is_detailed and all_open_for(quotas.windows, quota_rates, quotas.reserved, want.cost)
-        if at then return member, at < math.huge and at or nil end
-        if want.weight > 0 and sums.held > 0 and sums.held + want.weight > whole.concurrency then return member end
-        grant(member, want)
+      promised_weight = promised_weight + want.weight
+      add_amounts(promised, cost, 1)
+      if want.key then Keys.set_aside(waiter.member, want) end
+      if caller then call_again_at(waiter.member.due + waiter.member.grace + 1) end
+    end
+    if Fair and not want.key then
+      Fair.keyless.promised.weight = Fair.keyless.promised.weight + want.weight
+      add_amounts(Fair.keyless.promised.amounts, cost, 1)
+    end
+    waiter.done[want] = waiter == caller or want ~= waiter.wants[#waiter.wants]
+    waiter.want, waiter.room, waiter.served = nil, waiter.room - 1, waiter.served + 1
+    -- What was set aside for a member is its own, so that the round trip costs it no turns.
+    if want.weight > 0 and waiter.served >= waiter.owed then waiter.place = next_number() end
+  end
+
+  -- Nil if the whole limit has room for the want. Otherwise when time will make room, which may be never.
+  local function whole_block(want)
+    local paused_until, held = max(totals.paused_until or 0, totals.cooled_until or 0), totals.held + promised_weight
+    if paused_until > now then return paused_until end
+    if Meter then
+      local at, window, awaits_report = Meter.block(totals, limits.rates, promised, want.cost or ONE_START)
+      if at then
+        totals.scarce, totals.scarce_until, totals.is_timed = window, now + 2 * totals.meters[window].interval, true
+        answer.awaits_starts = awaits_report or nil
+        return at
+      end
+    end
+    if want.weight > 0 and held > 0 and held + want.weight > limits.concurrency then
+      totals.is_timed, totals.blocked_weight = nil, want.weight
+      return NEVER
+    end
+  end
+
+  local function serve()
+    for _ = 1, MOST_STEPS do
+      local waiter, is_cut_short = next_waiter()
+      if not waiter then
+        -- Those who were invited go on with the rest. Without any, the caller has to.
+        if is_cut_short and not next(promised) then call_again_at(now) end
+        if not is_cut_short then totals.blocked_weight = nil end
+        return
+      end
+      local want = waiter.want
+      if Fair then Fair.note_want(key_of(want)) end
+      if want.key and Keys.blocks(waiter.member, want) then
+        waiter.done[want.key], waiter.want = want.role, nil
+        if waiter ~= caller then invite(waiter, now) end
+      else
+        local at = whole_block(want)
+        if at and invite(waiter, at) then return end
+        if not at and (waiter == caller or invite(waiter, now)) then take(waiter, want) end
+        -- The caller has more wants than it has shown, and nobody behind it may go first.
+        if waiter == caller and waiter.room > 0 and waiter.served == #waiter.wants then
+          waiter.done[want] = false
+          waiter.first = want.number
+          return invite(waiter, now)
+        end
+      end
+    end
+    if not next(promised) then call_again_at(now) end
+  end
+
+  for number, want in ipairs(call.wants or NONE) do want.number = number end
+  caller = call.wants and add_waiter(me, call.wants, call.room)
+  serve()
+
+  -- Saves where each waiter stands, for the calls of others. A virtual time only rises, so another member's old turn
+  -- does no harm, unless it hides one that is further back.
+  freed = -1
+  for _, waiter in ipairs(waiters) do
+    local member, wants, owed = waiter.member, {}, waiter ~= caller and waiter.served > 1 and waiter.served or nil
+    if waiter == caller or (member.turn and (owed ~= member.owed or (Fair and turns_read > FRONT))) then
+      if waiter == caller then
+        me.place, me.room = waiter.place, waiter.room
+      else
+        waiter.first, waiter.done, waiter.room, waiter.place = 1, {}, STORED, member.place
+      end
+      choose(waiter)
+      local turn = waiter.want and string.format('%s %020.3f %016.0f %s', waiter.order, max(0, waiter.time), waiter.place, member.id)
+      while waiter.want and #wants < STORED do
+        wants[#wants + 1], waiter.done[waiter.want] = waiter.want, true
+        choose(waiter)
+      end
+      if turn then
+        if member.turn then index(TURNS, member.turn, false) end
+        index(TURNS, turn, 0)
+        member.turn, member.wants, member.owed, totals.has_turns = turn, wants, owed, true
+        write('m' .. member.id, member)
+      else
+        drop_wants(member)
       end
     end
   end
-  return next_member(), now
-end
-
-local first, opens_at = serve()
-for member, roles in pairs(blocked_roles) do
-  edit(member, function() remove_wants(member, function(key, role) return role >= (roles[key] or math.huge) end) end)
+  if not me.turn then me.place = nil end
 end

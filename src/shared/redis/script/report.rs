@@ -1,69 +1,128 @@
-//! What a call tells the script.
+//! What a call tells the script. A field that is `None` is left out, which makes the usual call short.
 
-use std::collections::VecDeque;
-use std::time::Duration;
+use std::collections::BTreeMap;
 
-use super::Address;
-use super::answer::Granted;
-use super::text::{self, joined};
+use serde::Serialize;
+use serde_with::skip_serializing_none;
+
+use super::rules::{Declaration, RATE, Settings, StoredRules, StoredUpdate};
+use super::{Address, encode};
 use crate::scheduler::protocol::Millis;
 use crate::scheduler::sharing::{KeyName, SharedKey, Want};
-use crate::shared::Totals;
-use crate::shared::counter::WINDOWS;
-use crate::shared::limits::{Limits, Rules, Update};
+use crate::shared::counter::{WINDOWS, by_window};
+use crate::shared::limits::{Rules, Update};
+
+/// An amount for each window, by its name.
+type Amounts = BTreeMap<String, f64>;
 
 pub struct Report {
+    pub call: Call,
+    pub settings: Option<Settings>,
+    pub declaration: Declaration,
+}
+
+#[skip_serializing_none]
+#[derive(Default, Serialize)]
+pub struct Call {
+    pub id: String,
+    pub is_sharded: Option<bool>,
     pub serial: u64,
-    pub lease: Duration,
-    pub declaration: Option<Limits>,
-    /// What to restore if Redis has lost the limit.
-    pub last_declaration: Limits,
-    pub last_limits: Limits,
-    pub changed_at: u64,
-    pub update: Update,
-    /// The quotas' names, by number.
-    pub names: Vec<String>,
-    pub seen: Granted,
-    pub seen_events: u64,
+    /// The latest call that was answered, and from that answer the server's time and `remembered_until`.
+    pub answered: u64,
+    pub answered_at: Millis,
+    pub remembered_until: Millis,
+    pub lease: Millis,
+    /// How long the others wait for this member once it has been invited.
+    pub grace: Millis,
+    /// How long to grant nothing if Redis turns out to have lost data.
+    pub pause: Millis,
+
+    pub digest: u32,
+    /// A handle has made the declaration since the last answer. Otherwise it applies only if nobody makes another.
+    pub declares: Option<bool>,
+    /// Other members may not be back from an outage yet, so their absence says nothing.
+    pub is_regrouping: Option<bool>,
+    pub update: Option<StoredUpdate>,
+
+    /// Without any handle, the process leaves the limit.
+    pub handles: u64,
+    /// The process has nothing, and will not call until it wants something.
+    pub is_idle: Option<bool>,
     pub held: u64,
-    /// What is reserved in each window.
-    pub reserved: [f64; WINDOWS],
-    pub spent: Vec<Entry>,
-    /// The serial number of the first call that carried `spent`, here and in `keys`.
-    pub spent_serial: u64,
-    pub cooldown: Millis,
-    /// The keys whose cooldowns end before any in this report begins. `None` stands for the whole limit.
-    pub cleared: Vec<Option<KeyName>>,
-    pub keys: Vec<KeyStatus>,
-    /// This process's own totals. Without any handle, it leaves the limit.
-    pub totals: Totals,
-    /// This process has nothing, and will not call until it wants something.
-    pub is_idle: bool,
-    /// How long to grant nothing if the other members turn out to be forgotten.
-    pub pause: Duration,
-    pub wants_totals: bool,
-    pub wants: VecDeque<Want>,
+    pub reserved: Option<Amounts>,
+    pub queued: u64,
+    pub waited: Millis,
+    pub wants: Option<Vec<StoredWant>>,
+    /// How many grants it can use. If that is more than `wants` shows, the others are like the last.
+    pub room: u64,
+
+    /// The name under which Redis has the holdings of this process's keys.
+    pub holder: Option<String>,
+    pub keys: Option<Vec<KeyStatus>>,
+    /// More keys have changed, or more has been spent, than this call carries.
+    pub has_backlog: Option<bool>,
+    pub spent: Option<Spending>,
+    /// The first call that carried `spent`, here and in `keys`.
+    pub spent_serial: Option<u64>,
+    /// With that, all that was spent before this time on the process's clock has been reported.
+    pub spent_through: Option<Millis>,
+
+    pub cooldown: Option<Millis>,
+    /// The keys whose cooldowns end before any in this call begins. A dash stands for the whole limit.
+    pub cleared: Option<Vec<String>>,
+    /// Asks for the meters of the whole limit, and of the keys that the call changes.
+    pub tracks_meters: Option<bool>,
+    pub asked_keys: Option<Vec<String>>,
+    /// Asks for the totals, with the idle members from this rank on.
+    pub stats_from: Option<u64>,
+}
+
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct StoredWant {
+    weight: u64,
+    /// The priority, as text that sorts in the order of service.
+    order: String,
+    cost: Option<Amounts>,
+    key: Option<String>,
+    overrides: Option<StoredRules>,
+    role: Option<u8>,
+    key_weight: Option<u64>,
 }
 
 /// All that this process has of one key.
+#[skip_serializing_none]
+#[derive(Serialize)]
 pub struct KeyStatus {
-    pub key: SharedKey,
+    pub key: String,
+    pub overrides: Option<StoredRules>,
     pub weight: u64,
     pub at_work: u64,
-    pub reserved: [f64; WINDOWS],
+    pub reserved: Option<Amounts>,
     /// Whether this process keeps its place in the key's wait queue.
     pub waits: bool,
-    pub cooldown: Millis,
-    pub spent: Vec<Entry>,
+    pub cooldown: Option<Millis>,
+    pub spent: Option<Spending>,
 }
 
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct Spending {
+    pub entries: Vec<Entry>,
+    pub readings: Option<Vec<Reading>>,
+}
+
+#[derive(Serialize)]
 pub struct Entry {
-    pub window: usize,
+    pub window: String,
+    #[serde(flatten)]
     pub when: When,
     pub amount: f64,
 }
 
 /// The time of an entry. Both forms err on the downstream's side, however long the call is on its way.
+#[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum When {
     /// How long ago it was spent.
     Age(Millis),
@@ -71,94 +130,64 @@ pub enum When {
     Date(Millis),
 }
 
+/// What a server said was left of a quota, in answer to a call of this age and cost.
+#[derive(Serialize)]
+pub struct Reading {
+    pub window: String,
+    pub left: f64,
+    pub age: Millis,
+    pub cost: f64,
+}
+
 impl Report {
-    /// Whether the client ends with the answer to this report.
-    pub fn is_last(&self) -> bool {
-        self.totals.handles == 0
+    pub fn arguments(mut self, address: &Address, is_sharded: bool) -> [Vec<u8>; 3] {
+        (self.call.id, self.call.is_sharded) = (address.member.clone(), is_sharded.then_some(true));
+        [encode(&self.call), self.settings.map(|it| it.packed).unwrap_or_default(), self.declaration.packed]
+    }
+}
+
+/// Puts this process's terms into the script's. Each process numbers the quotas in its own way, so they go by name.
+#[derive(Clone, Copy)]
+pub struct Vocabulary<'a> {
+    pub quotas: &'a [String],
+}
+
+impl<'a> Vocabulary<'a> {
+    pub fn key(name: KeyName) -> String {
+        format!("{name:024x}")
     }
 
-    pub fn arguments(&self, address: &Address, is_sharded: bool) -> [String; 14] {
-        let Totals { queued, oldest_wait, handles, .. } = self.totals;
-        let counts = [
-            self.serial,
-            self.lease.as_millis() as u64,
-            self.seen.weight,
-            self.seen.starts,
-            self.seen_events,
-            self.held,
-            self.reserved[0] as u64,
-            queued,
-            oldest_wait as u64,
-            handles,
-            self.pause.as_millis() as u64,
-            self.wants_totals.into(),
-            self.changed_at,
-            self.is_idle.into(),
-            self.spent_serial,
-            self.cooldown.ceil() as u64,
-        ];
-        let mut reserved_costs = self.reserved;
-        reserved_costs[0] = 0.0;
-        [
-            address.member.clone(),
-            address.prefix.clone(),
-            self.declaration.as_ref().map(text::of_limits).unwrap_or_default(),
-            text::of_limits(&self.last_declaration),
-            text::of_limits(&self.last_limits),
-            text::of_update(&self.update),
-            joined(counts, " "),
-            joined(self.wants.iter().map(|want| want.weight), " "),
-            u8::from(is_sharded).to_string(),
-            self.amounts(reserved_costs),
-            self.entries(&self.spent),
-            joined(self.wants.iter().filter_map(|want| self.want(want)), ";"),
-            joined(self.keys.iter().map(|status| self.key_status(status)), ";"),
-            joined(self.cleared.iter().map(|key| key.map_or("-".into(), |name| format!("{name:024x}"))), " "),
-        ]
+    pub fn update(update: &Update) -> Option<StoredUpdate> {
+        StoredUpdate::new(update)
     }
 
-    fn want(&self, want: &Want) -> Option<String> {
-        let detail = want.detail.as_ref()?;
-        let key = detail.key.as_ref().map_or("-|".into(), |key| self.key(key));
-        let cost = joined(self.names.iter().zip(detail.cost).map(|(name, amount)| format!("{name} {amount}")), " ");
-        Some(format!("{} {} {} {key}|{cost}", want.weight, detail.role as u8, detail.key_weight))
+    pub fn windows(self) -> impl Iterator<Item = &'a str> {
+        [RATE].into_iter().chain(self.quotas.iter().map(String::as_str))
     }
 
-    fn key_status(&self, status: &KeyStatus) -> String {
-        let counts = joined([status.weight, status.at_work, status.waits.into(), status.cooldown.ceil() as u64], " ");
-        let reserved = self.amounts(status.reserved);
-        joined([self.key(&status.key), counts, reserved, self.entries(&status.spent)], "|")
-    }
-
-    /// Writes a key's name and its overrides, in which a concurrency of 0 stands for none.
-    fn key(&self, key: &SharedKey) -> String {
-        let overrides = key.overrides.as_ref().map(|overrides| {
-            let quotas = self.names.iter().zip(overrides.quotas).filter_map(|(name, rate)| Some((name.clone(), rate?)));
-            let concurrency = overrides.concurrency.unwrap_or(0);
-            text::of_rules(&Rules {
-                concurrency,
-                rate: overrides.rate,
-                quotas: quotas.collect(),
-                share: overrides.share,
-                is_fair: false,
-            })
-        });
-        format!("{:024x}|{}", key.name, overrides.unwrap_or_default())
-    }
-
-    fn entries(&self, entries: &[Entry]) -> String {
-        let of_entry = |Entry { window, when: When::Age(time) | When::Date(time), amount }: &Entry| {
-            Some(format!("{} {time} {amount}", self.windows().nth(*window)?))
-        };
-        joined(entries.iter().filter_map(of_entry), " ")
-    }
-
-    fn amounts(&self, amounts: [f64; WINDOWS]) -> String {
+    pub fn amounts(self, amounts: [f64; WINDOWS]) -> Option<Amounts> {
         let shown = self.windows().zip(amounts).filter(|(_, amount)| *amount > 0.0);
-        joined(shown.map(|(name, amount)| format!("{name} {amount}")), " ")
+        Some(shown.map(|(name, amount)| (name.to_owned(), amount)).collect::<Amounts>()).filter(|it| !it.is_empty())
     }
 
-    fn windows(&self) -> impl Iterator<Item = &str> {
-        ["rate"].into_iter().chain(self.names.iter().map(String::as_str))
+    pub fn overrides(self, key: &SharedKey) -> Option<StoredRules> {
+        let overrides = key.overrides.as_ref()?;
+        let quotas = self.quotas.iter().zip(overrides.quotas).filter_map(|(name, rate)| Some((name.clone(), rate?)));
+        let (concurrency, rate, share) = (overrides.concurrency.unwrap_or(0), overrides.rate, overrides.share);
+        Some(StoredRules::from(&Rules { concurrency, rate, quotas: quotas.collect(), share, is_fair: false }))
+    }
+
+    pub fn want(self, want: &Want) -> StoredWant {
+        let costs = self.windows().map(str::to_owned).zip(by_window(1, want.cost()));
+        StoredWant {
+            weight: want.weight,
+            // An attempt that holds slots goes first, since others may wait for those.
+            order: if want.weight == 0 { "0".repeat(17) } else { format!("1{:016x}", !want.rank.bits()) },
+            cost: (want.detail.is_some() && !self.quotas.is_empty()).then(|| costs.collect()),
+            key: want.key_name().map(Self::key),
+            overrides: want.key().and_then(|key| self.overrides(key)),
+            role: want.key().map(|_| want.role() as u8),
+            key_weight: want.key().map(|_| want.of_key().weight),
+        }
     }
 }

@@ -1,7 +1,8 @@
-//! Seeded fleets in virtual time: real schedulers, hubs and script, over a link that delays, drops and repeats. The
-//! same pools also run on a process limit. `SPILLWAY_FLEETS=FROM..TO` chooses the seeds.
+//! Seeded fleets in virtual time: real schedulers, hubs and script, each with one kind of trouble. The same pools
+//! also run on a process limit. `SPILLWAY_FLEETS=FROM..TO` chooses the seeds.
 
 mod judge;
+mod libraries;
 mod network;
 mod pool;
 mod server;
@@ -29,17 +30,35 @@ const DRAIN: u64 = 120_000;
 /// This rate never binds and never forgets, so it shows whether each start was counted once.
 const AUDIT: Rate = Rate { limit: 1 << 40, interval: 1e7, burst: None };
 
+const PROCESSES: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Trouble {
+    /// The link delays, drops and repeats, and cuts processes off, also for longer than the lease.
+    BadLink,
+    /// Processes are suspended, also for longer than the lease.
+    Freezes,
+    /// Nobody reaches Redis, which keeps its data.
+    Outage { from: u64, until: u64 },
+    /// Redis restarts from a dump, or empty.
+    Loss { dumped_at: Option<u64>, at: u64 },
+}
+
 #[derive(Clone, Copy, Debug)]
 struct Scenario {
     is_in_redis: bool,
     /// The tasks are plain, no window binds and the link is sound, so whatever fits must start soon.
     is_simple: bool,
+    trouble: Option<Trouble>,
+    /// One process declares a slot less, and no quota of tokens.
+    options_differ: bool,
     fallback: u64,
     concurrency: u64,
     rate: Option<Rate>,
     has_quotas: bool,
     tokens: Rate,
     has_keys: bool,
+    is_fair: bool,
     key_concurrency: u64,
     key_rate: Option<Rate>,
     key_tokens: Rate,
@@ -49,20 +68,42 @@ struct Scenario {
 impl Scenario {
     fn new(is_in_redis: bool, random: &mut Rng) -> Self {
         let is_simple = random.u32(..4) == 0;
+        let at = random.u64(300..WORK - 1000);
+        let (until, dumped_at) = (at + random.u64(20..1200), random.bool().then(|| random.u64(100..at)));
+        let troubles = [
+            Trouble::BadLink,
+            Trouble::BadLink,
+            Trouble::Freezes,
+            Trouble::Outage { from: at, until },
+            Trouble::Loss { dumped_at, at },
+        ];
+        let trouble = random.choice(troubles).filter(|_| is_in_redis && !is_simple);
+        // In an outage, the fallbacks together are within the limit.
+        let (fallback, concurrency) = match trouble {
+            Some(Trouble::Outage { .. }) => (3, random.u64(9..16)),
+            _ => (if trouble == Some(Trouble::BadLink) && random.u32(..4) == 0 { 2 } else { 0 }, random.u64(1..16)),
+        };
         let mut rate = |least: u64| match random.bool() && !is_simple {
-            true => Rate { limit: random.u64(least..4 * least), interval: random.u32(50..600).into(), burst: None },
+            true => Rate {
+                limit: random.u64(least..4 * least),
+                interval: random.u32(50..600).into(),
+                burst: random.bool().then_some(least as f64),
+            },
             false => AUDIT,
         };
         let (rate, tokens, key_rate, key_tokens) = (rate(8), rate(150), rate(2), rate(40));
         Self {
             is_in_redis,
             is_simple,
-            fallback: if is_in_redis && random.u32(..4) == 0 { 2 } else { 0 },
-            concurrency: random.u64(1..16),
+            trouble,
+            options_differ: trouble.is_some() && random.u32(..4) == 0,
+            fallback,
+            concurrency,
             rate: Some(rate).filter(|_| random.bool()),
             has_quotas: random.bool(),
             tokens,
             has_keys: random.u32(..3) > 0,
+            is_fair: random.u32(..3) == 0,
             key_concurrency: random.u64(1..3),
             key_rate: Some(key_rate).filter(|_| random.bool()),
             key_tokens,
@@ -78,7 +119,7 @@ impl Scenario {
             rate: self.key_rate,
             quotas: quotas(self.key_tokens),
             share: None,
-            is_fair: false,
+            is_fair: self.is_fair,
         };
         let whole = Rules {
             concurrency: self.concurrency,
@@ -88,6 +129,15 @@ impl Scenario {
             is_fair: false,
         };
         Limits { whole, per_key: self.has_keys.then_some(per_key) }
+    }
+
+    fn declaration_of(&self, process: usize) -> Limits {
+        let mut limits = self.limits();
+        if self.options_differ && process == 0 {
+            limits.whole.concurrency = (self.concurrency - 1).max(if self.fallback == 3 { 9 } else { 1 });
+            limits.per_key.iter_mut().chain([&mut limits.whole]).for_each(|rules| rules.quotas.truncate(1));
+        }
+        limits
     }
 }
 
@@ -99,6 +149,8 @@ struct Fleet {
     network: Option<Network>,
     epoch: Instant,
     time: u64,
+    dump: Option<mlua::Table>,
+    losses_reported: u64,
     random: Rng,
 }
 
@@ -107,10 +159,9 @@ impl Fleet {
         let (mut random, epoch) = (Rng::with_seed(seed), Instant::now());
         let scenario = Scenario::new(is_in_redis, &mut random);
         let (hubs, network): (Vec<Shared>, _) = if is_in_redis {
-            let new =
-                |_| Arc::new(Mutex::new(Hub::new(Remote::new(scenario.limits(), scenario.fallback, TIMING, epoch))));
-            let hubs: Vec<_> = (0..3).map(new).collect();
-            let network = Network::new(hubs.clone(), TIMING, !scenario.is_simple, random.fork());
+            let remote = |process| Remote::new(scenario.declaration_of(process), scenario.fallback, TIMING, epoch);
+            let hubs: Vec<_> = (0..PROCESSES).map(|process| Arc::new(Mutex::new(Hub::new(remote(process))))).collect();
+            let network = Network::new(hubs.clone(), TIMING, scenario.trouble == Some(Trouble::BadLink), random.fork());
             (hubs.into_iter().map(|hub| hub as Shared).collect(), Some(network))
         } else {
             (vec![Arc::new(Mutex::new(Hub::new(Local::new(scenario.limits(), epoch))))], None)
@@ -121,29 +172,45 @@ impl Fleet {
         };
         let handles: Vec<_> = hubs.iter().cycle().take(5).map(join).collect();
         let pools = handles.iter().map(|handle| Pool::new(handle.link(0), scenario, random.fork())).collect();
-        Self { scenario, handles, pools, network, epoch, time: 0, random }
+        Self { scenario, handles, pools, network, epoch, time: 0, dump: None, losses_reported: 0, random }
     }
 
     fn step(&mut self) {
         self.time += 1;
         let (time, now) = (self.time, self.epoch + Duration::from_millis(self.time));
         if let Some(network) = &mut self.network {
+            // On a real clock, a call and a start never have the same time.
+            let before = now - Duration::from_nanos(10);
             network.is_faulty &= time < WORK;
-            network.step(time, now);
+            match self.scenario.trouble {
+                Some(Trouble::Freezes) if time < WORK && self.random.u32(..600) == 0 => {
+                    network.freeze(self.random.usize(..PROCESSES), time..time + self.random.u64(..900));
+                }
+                Some(Trouble::Outage { from, until }) if time == from => network.disconnect_all(until, before),
+                Some(Trouble::Loss { dumped_at, .. }) if Some(time) == dumped_at => {
+                    self.dump = Some(network.server.dump())
+                }
+                Some(Trouble::Loss { at, .. }) if time == at => {
+                    network.server.restore(self.dump.take());
+                    network.disconnect_all(time, before);
+                }
+                _ => {}
+            }
+            network.step(time, before);
         }
         // A blocked thread cannot heed the end of a lease, so no thread is blocked where a lease may end.
-        let may_block =
-            !self.scenario.is_simple && time < WORK && (!self.scenario.is_in_redis || self.scenario.fallback > 0);
-        for (handle, pool) in self.handles.iter().zip(&mut self.pools) {
+        let has_no_lease = !self.scenario.is_in_redis || self.scenario.fallback == 2;
+        let may_block = !self.scenario.is_simple && time < WORK && has_no_lease;
+        for (index, (handle, pool)) in self.handles.iter().zip(&mut self.pools).enumerate() {
             if may_block && self.random.u32(..3000) == 0 {
                 pool.blocked_until = time + self.random.u64(..800);
             }
-            if pool.blocked_until <= time {
+            pool.frozen_for = self.network.as_ref().and_then(|network| network.frozen_for(index % PROCESSES, time));
+            if pool.blocked_until <= time && pool.frozen_for.is_none() {
                 pool.step(time, now, !handle.take_woken_pools().is_empty(), time < WORK);
             }
-            for notice in handle.take_notices() {
-                assert!(!matches!(notice, Notice::Unavailable(cause) if cause != "silent"), "a loss was reported");
-            }
+            let is_loss = |notice: &Notice| matches!(notice, Notice::Unavailable(cause) if cause != "silent");
+            self.losses_reported += handle.take_notices().into_iter().filter(is_loss).count() as u64;
         }
         self.check_slots();
         self.check_promptness();
@@ -155,7 +222,8 @@ impl Fleet {
             let (wants, holding) = (hub.accounts.wants(2), hub.backend.state().whole.holding);
             format!("\nwaiting {:?}\nrunning {:?}\n{holding:?}\n{wants:?}", pool.waiting.values().next(), pool.running)
         };
-        self.handles.iter().zip(&self.pools).filter(|(_, pool)| !pool.is_done()).map(of_pool).collect()
+        let pools = self.handles.iter().zip(&self.pools).filter(|(_, pool)| !pool.is_done()).map(of_pool);
+        self.network.iter().map(|network| network.server.describe()).chain(pools).collect()
     }
 
     fn run(&mut self) {
@@ -166,6 +234,7 @@ impl Fleet {
         (0..6 * TIMING.lease.as_millis()).for_each(|_| self.step());
         self.check_windows();
         self.check_nothing_is_left();
+        self.check_books();
     }
 }
 
@@ -190,8 +259,8 @@ fn simulate(is_in_redis: bool, default_seeds: u64) -> (usize, u64) {
 }
 
 #[test]
-fn a_fleet_keeps_its_limits_over_a_bad_link() {
-    let (calls, leases_lost) = simulate(true, 80);
+fn a_fleet_keeps_its_limits_in_trouble() {
+    let (calls, leases_lost) = simulate(true, 100);
     assert!(calls > 1000 && leases_lost > 0, "{calls} calls and {leases_lost} lost leases are too few");
 }
 

@@ -1,6 +1,7 @@
 //! Each process's client, and the link to Redis, which delays, drops and repeats.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Instant;
 
 use fastrand::Rng;
@@ -8,14 +9,14 @@ use fastrand::Rng;
 use super::server::Server;
 use crate::shared::redis::Timing;
 use crate::shared::redis::remote::Remote;
-use crate::shared::redis::script::{Address, Answer};
+use crate::shared::redis::script::{Address, Answer, Message};
 use crate::shared::{Shared, lock};
 
 #[derive(Clone)]
 enum Packet {
-    Call { serial: u64, arguments: Vec<String> },
-    Answer { serial: u64, reply: [String; 5] },
-    News(String),
+    Call { serial: u64, arguments: [Vec<u8>; 3] },
+    Answer { serial: u64, reply: Vec<u8> },
+    Message(String),
 }
 
 struct Client {
@@ -26,6 +27,7 @@ struct Client {
     /// When the backoff after a failure ends.
     retries_at: Option<u64>,
     cut_off_until: u64,
+    frozen: Range<u64>,
 }
 
 pub struct Network {
@@ -44,7 +46,7 @@ impl Network {
     pub fn new(hubs: Vec<Shared<Remote>>, timing: Timing, is_faulty: bool, random: Rng) -> Self {
         let client = |(index, hub): (usize, _)| {
             let address = Address::new("limit", index.to_string());
-            Client { hub, address, awaited: None, retries_at: None, cut_off_until: 0 }
+            Client { hub, address, awaited: None, retries_at: None, cut_off_until: 0, frozen: 0..0 }
         };
         let clients: Vec<_> = hubs.into_iter().enumerate().map(client).collect();
         let server = Server::new(&clients[0].address);
@@ -57,7 +59,31 @@ impl Network {
             self.deliver(process, packet, time, now);
         }
         for process in 0..self.clients.len() {
-            self.run_client(process, time, now);
+            if self.frozen_for(process, time).is_none() {
+                self.run_client(process, time, now);
+            }
+        }
+    }
+
+    pub fn freeze(&mut self, process: usize, span: Range<u64>) {
+        if self.frozen_for(process, span.start).is_none() {
+            self.clients[process].frozen = span;
+        }
+    }
+
+    /// For how long the process has been frozen, if it is.
+    pub fn frozen_for(&self, process: usize, time: u64) -> Option<u64> {
+        let frozen = &self.clients[process].frozen;
+        frozen.contains(&time).then(|| time - frozen.start)
+    }
+
+    /// Drops every connection, and refuses new ones until this time.
+    pub fn disconnect_all(&mut self, until: u64, now: Instant) {
+        self.packets.clear();
+        for client in &mut self.clients {
+            (client.awaited, client.cut_off_until, client.retries_at) =
+                (None, until, Some(until + self.random.u64(..30)));
+            lock(&client.hub).lose_reach("silent".into(), now);
         }
     }
 
@@ -80,31 +106,36 @@ impl Network {
             let report = hub.begin_call(now);
             drop(hub);
             client.retries_at = None;
-            client.awaited = Some((report.serial, time + self.timing.patience().as_millis() as u64 / 2));
-            let arguments = report.arguments(&client.address, false).to_vec();
+            let serial = report.call.serial;
+            client.awaited = Some((serial, time + self.timing.patience().as_millis() as u64 / 2));
+            let arguments = report.arguments(&client.address, false);
             self.calls += 1;
-            self.send(process, Packet::Call { serial: report.serial, arguments }, time);
+            self.send(process, Packet::Call { serial, arguments }, time);
         }
     }
 
     fn deliver(&mut self, process: usize, packet: Packet, time: u64, now: Instant) {
         let client = &mut self.clients[process];
         match packet {
+            Packet::Answer { .. } | Packet::Message(_) if client.frozen.contains(&time) => {
+                self.sent += 1;
+                self.packets.insert((client.frozen.end, self.sent), (process, packet));
+            }
             Packet::Call { serial, arguments } => {
                 let Some(reply) = self.server.call(&arguments, time as f64) else { return };
                 for [channel, text] in self.server.take_published() {
                     if let Some(other) = self.clients.iter().position(|it| it.address.channel() == channel) {
-                        self.send(other, Packet::News(text), time);
+                        self.send(other, Packet::Message(text), time);
                     }
                 }
                 self.send(process, Packet::Answer { serial, reply }, time);
             }
             Packet::Answer { serial, reply } => {
                 if client.awaited.take_if(|(awaited, _)| *awaited == serial).is_some() {
-                    lock(&client.hub).end_call(Answer::parse(reply).unwrap(), now);
+                    lock(&client.hub).end_call(Answer::parse(&reply).unwrap(), now);
                 }
             }
-            Packet::News(text) => lock(&client.hub).hear_text(&text, now),
+            Packet::Message(text) => lock(&client.hub).hear(Message::parse(&text), now),
         }
     }
 

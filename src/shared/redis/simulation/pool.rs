@@ -52,6 +52,8 @@ pub struct Task {
     pub overlooked: u64,
     /// Whether a parent in its pool has awaited a child since this task's last call.
     pub has_met_parent: bool,
+    /// When it first had its slots.
+    pub started_at: u64,
     serial: u64,
     estimate: f64,
     phase: Phase,
@@ -72,6 +74,8 @@ pub struct Call {
     pub at: u64,
     pub key: KeyId,
     pub cost: f64,
+    /// The cost before any refund.
+    pub estimate: f64,
 }
 
 enum Action {
@@ -94,6 +98,8 @@ pub struct Pool {
     pub leases_lost: u64,
     /// Until then its event loop is blocked.
     pub blocked_until: u64,
+    /// For how long its process has been suspended, if it is.
+    pub frozen_for: Option<u64>,
     link: Link,
     scenario: Scenario,
     keys: BTreeMap<KeyId, KnownKey>,
@@ -137,6 +143,7 @@ impl Pool {
             calls: Vec::new(),
             leases_lost: 0,
             blocked_until: 0,
+            frozen_for: None,
             link,
             scenario,
             keys: BTreeMap::new(),
@@ -191,7 +198,8 @@ impl Pool {
             match decision {
                 Decision::Accept { id } => _ = self.waiting.insert(id, self.newcomer.take().unwrap()),
                 Decision::Start { task: id, .. } => {
-                    self.running.extend(self.waiting.remove_entry(&id));
+                    self.running
+                        .extend(self.waiting.remove(&id).map(|task| (id, Task { started_at: self.time, ..task })));
                     self.schedule(id, Action::Call);
                 }
                 Decision::Reject { task: id, .. } => {
@@ -238,6 +246,7 @@ impl Pool {
             awaits_child: false,
             overlooked: 0,
             has_met_parent: false,
+            started_at: 0,
             serial,
             estimate,
             phase: Phase::Uncalled,
@@ -275,7 +284,7 @@ impl Pool {
         let is_first = task.phase == Phase::Uncalled;
         assert!(!task.is_in_flight(), "attempts overlap");
         task.phase = Phase::InFlight { call: self.calls.len(), ends_at: self.time + self.random.u64(1..40) };
-        self.calls.push(Call { at: self.time, key: task.key, cost: task.estimate });
+        self.calls.push(Call { at: self.time, key: task.key, cost: task.estimate, estimate: task.estimate });
         self.send(Command::Called { task: id, at: self.time as f64, times_out_at: NEVER });
         if is_first && !self.scenario.is_simple && self.random.u32(..6) == 0 {
             self.submit(Some(id));

@@ -1,6 +1,6 @@
 -- As much of Redis as the script uses, in virtual time. It knows only the commands that the manual's ACL line allows.
 
-local data, expiries, packed = {}, {}, {}
+local data, expiries = {}, {}
 local server = { now = 0, published = {}, commands = 0 }
 
 local function format(value) return type(value) == 'number' and string.format('%.17g', value) or assert(value) end
@@ -43,18 +43,16 @@ function commands.PEXPIREAT(key, at)
   expiries[key] = next(read(key)) and tonumber(at)
 end
 
+function commands.PERSIST(key)
+  local had_expiry = next(read(key)) and expiries[key]
+  expiries[key] = nil
+  return had_expiry and 1 or 0
+end
+
 function commands.HMGET(key, ...)
   local values = {}
   for index, field in ipairs({ ... }) do values[index] = read(key)[field] or false end
   return values
-end
-
-function commands.HGETALL(key)
-  local fields, flat = {}, {}
-  for field in pairs(read(key)) do table.insert(fields, field) end
-  table.sort(fields)
-  for _, field in ipairs(fields) do flat[#flat + 1], flat[#flat + 2] = field, read(key)[field] end
-  return flat
 end
 
 function commands.HSET(key, ...)
@@ -63,21 +61,29 @@ function commands.HSET(key, ...)
 end
 
 function commands.ZADD(key, ...)
-  local entries, list = read(key), { ... }
-  for index = 1, #list, 2 do entries[list[index + 1]] = assert(tonumber(list[index])) end
+  local entries, list, added = read(key), { ... }, 0
+  for index = 1, #list, 2 do
+    added, entries[list[index + 1]] = added + (entries[list[index + 1]] and 0 or 1), assert(tonumber(list[index]))
+  end
+  return added
 end
 
-function commands.ZRANGE(key, from, to, option, _, _, most)
-  local scores, members, found = read(key), {}, {}
+function commands.ZRANGE(key, from, to, ...)
+  local scores, members, found, options = read(key), {}, {}, { ... }
   for member in pairs(scores) do table.insert(members, member) end
   table.sort(members, function(a, b) return scores[a] < scores[b] or (scores[a] == scores[b] and a < b) end)
-  to = tonumber(to)
+  local by, left = options[1], tonumber(options[4]) or math.huge
   for rank, member in ipairs(members) do
-    if option == 'BYSCORE' then
-      found[#found + 1] = scores[member] <= to and #found < tonumber(most) and member or nil
-    elseif rank > tonumber(from) and (to < 0 or rank <= to + 1) then
-      table.insert(found, member)
-      found[#found + 1] = option and format(scores[member])
+    local is_within
+    if by == 'BYLEX' then
+      is_within = member >= from:sub(2) and member < to:sub(2)
+    else
+      local value = by == 'BYSCORE' and scores[member] or rank - 1
+      is_within = value >= tonumber(from) and value <= tonumber(to)
+    end
+    if is_within and left > 0 then
+      left, found[#found + 1] = left - 1, member
+      found[#found + 1] = options[#options] == 'WITHSCORES' and format(scores[member]) or nil
     end
   end
   return found
@@ -91,54 +97,53 @@ local function call(name, ...)
 end
 
 redis = { call = call, pcall = call, error_reply = error }
-cmsgpack = {
-  pack = function(value)
-    table.insert(packed, copy(value))
-    return format(#packed)
-  end,
-  unpack = function(text) return copy(packed[tonumber(text)]) end,
-}
 KEYS, ARGV = {}, {}
 setmetatable(_G, { __index = function(_, name) error(name) end, __newindex = function(_, name) error(name) end })
 
-local function total(window)
-  local sum = 0
-  for place = 2, #(window or {}), 2 do sum = sum + window[place] end
-  return sum
+local function show(value)
+  if type(value) ~= 'table' then return (tostring(value):gsub('[^%w%p ]', '')) end
+  local parts = {}
+  for key, each in pairs(value) do parts[#parts + 1] = key .. '=' .. show(each) end
+  return '{' .. table.concat(parts, ' ') .. '}'
 end
 
-local function unpacked(key, field) return read(key)[field] and cmsgpack.unpack(read(key)[field]) end
-
-function server.starts() return count(read(KEYS[5])) + total(unpacked(KEYS[1], 'merged')) end
-function server.spent(quota) return total(unpacked(KEYS[1], 'quotas').windows[quota]) end
-
-function server.spent_by_keys(quota)
-  local sum = 0
-  for name in pairs(read(KEYS[9])) do sum = sum + total(unpacked(KEYS[8], name).windows[quota]) end
-  return sum
-end
-
-function server.held_by_keys()
-  local sum = 0
-  for name in pairs(read(KEYS[9])) do
-    for _, holder in pairs(unpacked(KEYS[8], name).holders) do sum = sum + holder.weight + count(holder.reserved) end
+function server.describe()
+  local lines = {}
+  for field, packed in pairs(read(KEYS[1])) do
+    lines[#lines + 1] = field ~= 'version' and field .. ' ' .. show({ cmsgpack.unpack(packed) }) or nil
   end
-  return sum
+  for index = 2, #KEYS do lines[#lines + 1] = KEYS[index] .. ' ' .. show(read(KEYS[index])) end
+  return table.concat(lines, '\n')
 end
 
--- Those that still have a handle, a slot or a reservation.
-function server.members()
-  local sum = 0
-  for id, record in pairs(read(KEYS[2])) do
-    sum = sum + ((id == 'merged' or record:match('^%S+ %S+ %S+ 0 0 %S+ %S+ 0 ')) and 0 or 1)
+function server.dump() return copy({ data, expiries }) end
+function server.restore(dump) data, expiries = unpack(dump or { {}, {} }) end
+
+-- The sum of a function of every record whose field matches.
+local function sum(pattern, of_record)
+  local total = 0
+  for field, packed in pairs(read(KEYS[1])) do
+    if field:match(pattern) then total = total + of_record(cmsgpack.unpack(packed)) end
   end
-  return sum
+  return total
+end
+
+local function total_of(meters, window) return meters and meters[window] and meters[window].total or 0 end
+
+function server.spent(window) return sum('^totals', function(it) return total_of(it.meters, window) end) end
+function server.spent_by_keys(window) return sum('^k', function(_, _, _, _, _, meters) return total_of(meters, window) end) end
+
+-- Whatever is still held, reserved or waited for.
+function server.taken()
+  local of_totals = sum('^totals', function(it) return it.members + it.held + it.queued + (it.held_by_keys or 0) + count(it.reserved) end)
+  local of_keys = sum('^k', function(_, weight, at_work, waiting, reserved) return weight + at_work + waiting + count(reserved or {}) end)
+  return of_totals + of_keys + sum('^h', function() return 1 end)
 end
 
 function server.keys_without_expiry()
-  local sum = 0
-  for _, key in ipairs(KEYS) do sum = sum + (next(read(key)) and not expiries[key] and 1 or 0) end
-  return sum
+  local total = 0
+  for _, key in ipairs(KEYS) do total = total + (next(read(key)) and not expiries[key] and 1 or 0) end
+  return total
 end
 
 return server

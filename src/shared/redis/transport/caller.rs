@@ -1,5 +1,6 @@
 //! What the `redis` crate's commands and scripts are sent through.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -14,7 +15,8 @@ use super::connection::Connection;
 #[derive(Default)]
 pub struct ScriptLoads {
     count: AtomicU64,
-    last_reply: tokio::sync::Mutex<Value>,
+    /// By the command that loads a script: the count after its latest load, and the reply.
+    latest: tokio::sync::Mutex<HashMap<Vec<u8>, (u64, Value)>>,
 }
 
 /// Sends the commands of one call.
@@ -59,12 +61,13 @@ impl Caller {
     async fn load_script(&mut self, command: &Cmd) -> RedisResult<Value> {
         let connection = self.connection();
         let loads = &connection.script_loads;
-        let mut last_reply = loads.last_reply.lock().await;
-        if loads.count.load(Ordering::Relaxed) == self.script_loads_before {
-            *last_reply = self.send(command).await?;
-            loads.count.fetch_add(1, Ordering::Relaxed);
+        let mut latest = loads.latest.lock().await;
+        let (count, reply) = latest.entry(command.get_packed_command()).or_default();
+        if *count <= self.script_loads_before {
+            *reply = self.send(command).await?;
+            *count = loads.count.fetch_add(1, Ordering::Relaxed) + 1;
         }
-        Ok(last_reply.clone())
+        Ok(reply.clone())
     }
 }
 
