@@ -131,7 +131,8 @@ impl Hub<Remote> {
                 told.waits = true;
             }
             remote.told.note_blocked(refused);
-            let until = blocked.asks_in.and_then(millis).and_then(|delay| now.checked_add(delay));
+            // Redis says when the key opens. To ask again after a lease bounds the harm, should it ever fail to.
+            let until = now.checked_add(blocked.asks_in.and_then(millis).unwrap_or(remote.timing.lease));
             let closure = blocked.closure.as_ref().and_then(|closure| closure.resolve(&remote.state, now));
             accounts.block_all_on_key(refused, Block { until, closure }, MOST_WANTS);
         }

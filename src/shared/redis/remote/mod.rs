@@ -102,7 +102,7 @@ impl Remote {
     }
 
     /// What a call made now would tell.
-    fn to_tell(&mut self, accounts: &Accounts, Totals { queued, handles, .. }: Totals, now: Instant) -> Told {
+    fn demand(&mut self, accounts: &Accounts, Totals { queued, handles, .. }: Totals, now: Instant) -> Told {
         let limits = self.state.limits();
         // With keys, the wants in front may all be blocked.
         let most = if limits.per_key.is_some() { u64::MAX } else { limits.whole.concurrency };
@@ -226,7 +226,7 @@ impl Backend for Remote {
         if has_freed || is_awaited || self.keys.any_changed() || self.outbox.has_cooldown || self.retired {
             self.next_call.bring_to(now);
         } else if self.next_call.due() > now {
-            let truth = self.to_tell(accounts, totals, now);
+            let truth = self.demand(accounts, totals, now);
             let delay = self.told.urgency(&truth).or(has_spent.then_some(LAZILY));
             delay.inspect(|delay| self.next_call.bring_within(*delay, now));
         }

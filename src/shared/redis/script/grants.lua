@@ -103,7 +103,8 @@ if (call.wants and not answer.ignores_wants) or (totals.has_turns and not call.w
         drop_wants(member)
         return false
       end
-      messages[member.id] = string.format('%.3f', at - now) .. (messages[member.id] or ''):gsub('^%S+', '')
+      local message = messages[member.id] or ''
+      messages[member.id] = message:sub(1, 1) == '!' and message or string.format('%.3f', at - now) .. message:gsub('^%S+', '')
       write('m' .. member.id, member)
     elseif caller and member.due then
       call_again_at(member.due + member.grace + 1)

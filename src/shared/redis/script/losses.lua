@@ -21,7 +21,7 @@ save_index(LEASES)
 
 -- Without its index, what a dead member holds would never be freed. So the count begins again.
 local lacks_leases = (grown[LEASES] or checks_leases) and redis.call('ZCARD', LEASES) < totals.members + (had_lease and 0 or 1)
-if lacks_leases or (totals.key_generation and not redis.call('ZSCORE', INDEX, '-')) then
+if lacks_leases or (totals.has_keys and not redis.call('ZSCORE', INDEX, '-')) then
   totals.reserved, totals.declarers = {}, {}
   totals.members, totals.active, totals.handles, totals.held, totals.queued = 0, 0, 0, 0, 0
   totals.generation, totals.has_keys, had_lease = next_number(), nil, false

@@ -31,7 +31,7 @@ end
 
 -- A member that is back, and has reported everything, has said which of its reservations it used.
 if me.assumed and not call.has_backlog and not answer.ignores_wants then
-  for _, it in ipairs(me.assumed) do
+  for _, it in ipairs(Meter and me.assumed or NONE) do
     Meter.each(Meter.refund, it.key and Keys.change(it.key).meters or totals.meters, it.at, it.amounts)
   end
   me.assumed = nil
