@@ -1,5 +1,5 @@
 # Prometheus alert rules for `spillway/prometheus`. The thresholds are starting points: fit them to your service.
-# Each rule joins all the replicas of a job. docs/diagnosis.md says what to change when one fires.
+# Each rule joins all the replicas of a job. docs/operating.md says what to change when one fires.
 groups:
   - name: spillway
     rules:

@@ -36,7 +36,7 @@ test('every panel uses the chosen data source, job and pool, and has an id and a
 
 test('the manual names every alert', () => {
   const alerts = readPage('monitoring/alerts.yml').match(/(?<=alert: )\w+/g);
-  assert.deepEqual(readPage('docs/metrics.md').match(/(?<=^\| `)Spillway\w+/gm), alerts);
+  assert.deepEqual(readPage('docs/operating.md').match(/(?<=^\| `)Spillway\w+/gm), alerts);
 });
 
 describe(
@@ -129,7 +129,7 @@ describe(
     });
 
     test("the manual's queries count 9 calls in flight where 27 slots are held, and each token once", async () => {
-      const queries = readPage('docs/metrics.md').match(/(?<=```promql\n)[^`]+/g);
+      const queries = readPage('docs/operating.md').match(/(?<=```promql\n)[^`]+/g);
       const documented = (metric) => queries.find((query) => query.includes(metric));
       await untilValues('sum(real_calls)', [9]);
       await untilValues('sum(spillway_tasks_running{pool="gateway"})', [27]);

@@ -84,7 +84,7 @@ test('histograms are in seconds, with buckets to match, and leave out tasks that
 });
 
 test('the manual names every instrument', async (t) => {
-  const manual = readFileSync(new URL('../../docs/metrics.md', import.meta.url), 'utf8');
+  const manual = readFileSync(new URL('../../docs/operating.md', import.meta.url), 'utf8');
   const { meter, collect } = makeSdk(t);
   await limitedPools(t, (pool) => registerMetrics(pool, meter));
   const { all } = await collect();

@@ -161,7 +161,7 @@ test('the alerts, the dashboard and the manual name only metrics that exist, and
   const registry = await busyRegistry(t);
   const namesIn = (text) => new Set(text.match(/\bspillway_\w+/g));
   const exported = namesIn(await registry.metrics());
-  const [rules, dashboard, manual] = ['monitoring/alerts.yml', 'monitoring/dashboard.json', 'docs/metrics.md'].map(
+  const [rules, dashboard, manual] = ['monitoring/alerts.yml', 'monitoring/dashboard.json', 'docs/operating.md'].map(
     (file) => namesIn(readFileSync(join(root, file), 'utf8')),
   );
   for (const name of [...rules, ...dashboard, ...manual]) assert.ok(exported.has(name), name);

@@ -15,8 +15,7 @@ const RELEASED_RIGHTS =
   '+pubsub|numsub +time +pexpireat +hget +hmget +hgetall +hset +hdel +zadd +zcard +zrange +zrem +zremrangebyscore +zscore';
 
 const aclLines = (page) => readPage(page).match(/^ACL SETUSER .*/gm);
-const [BASIC_RIGHTS] = aclLines('docs/redis.md');
-const [UNSUBSCRIBE_RIGHT, CLUSTER_RIGHTS, SENTINEL_RIGHTS] = aclLines('docs/redis-servers.md');
+const [BASIC_RIGHTS, UNSUBSCRIBE_RIGHT, CLUSTER_RIGHTS, SENTINEL_RIGHTS] = aclLines('docs/redis.md');
 
 async function grant(servers, ...lines) {
   for (const server of servers) for (const line of lines) await server.command(...line.split(' '));
