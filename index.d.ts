@@ -81,7 +81,7 @@ interface Rate {
   /**
    * Spreads starts evenly, as a token bucket does: at most this much at once, and then `limit` for each `interval`. The
    * window still holds. A start that costs more than `burst` waits for a full bucket, and the rest is owed, up to `limit`.
-   * Above 0, and at most `limit`. Default: no spreading. A limit in Redis takes none.
+   * Above 0, and at most `limit`. Default: no spreading.
    */
   burst?: number | undefined;
 }
@@ -221,7 +221,7 @@ interface TaskContext {
   /**
    * What the server said was left of these quotas when it answered this attempt, so that its other clients count too.
    * Starts then fit within that, less what has started since this attempt did and a margin, and plus what the quota's pace
-   * has earned. It never allows more than the quota does. With a quota of a `processLimit`, it holds for every member.
+   * has earned. It never allows more than the quota does. With a shared quota, it holds for every member.
    */
   readonly reportRemaining: (amounts: Cost) => void;
 }

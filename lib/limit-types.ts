@@ -7,7 +7,7 @@ export interface Rate {
   /**
    * Spreads starts evenly, as a token bucket does: at most this much at once, and then `limit` for each `interval`. The
    * window still holds. A start that costs more than `burst` waits for a full bucket, and the rest is owed, up to `limit`.
-   * Above 0, and at most `limit`. Default: no spreading. A limit in Redis takes none.
+   * Above 0, and at most `limit`. Default: no spreading.
    */
   burst?: number | undefined;
 }

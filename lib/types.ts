@@ -23,7 +23,7 @@ export interface TaskContext {
   /**
    * What the server said was left of these quotas when it answered this attempt, so that its other clients count too.
    * Starts then fit within that, less what has started since this attempt did and a margin, and plus what the quota's pace
-   * has earned. It never allows more than the quota does. With a quota of a `processLimit`, it holds for every member.
+   * has earned. It never allows more than the quota does. With a shared quota, it holds for every member.
    */
   readonly reportRemaining: (amounts: Cost) => void;
 }

@@ -3,16 +3,13 @@
 import type { RetryOptions, TaskContext, TaskOptions } from 'spillway';
 import type { CooldownScope } from '../internal.js';
 import { checkVerdict } from '../options/check.js';
-import { exactPause, type RetryPolicy } from '../options/retry.js';
+import { COOLDOWN_MAX_DELAY, exactPause, type RetryPolicy } from '../options/retry.js';
 import { notify } from '../warnings.js';
 import { Download } from './download.js';
 import { pauseOf, remainingOf } from './headers.js';
 import { type Input, Outgoing } from './request.js';
 import { isFailure, ResponseError, withBody } from './response.js';
 import { checkChosen, type Client } from './settings.js';
-
-/** As for any retry policy with a cooldown. */
-const MAX_DELAY = 120_000;
 
 interface Caller {
   resolve(response: Response): void;
@@ -46,7 +43,7 @@ export class Exchange {
     this.#request = new Outgoing(input, init);
     this.#options = options === undefined ? {} : checkChosen(options(this.#request.describe()));
     const { key = this.#request.url.origin, retry } = this.#options;
-    const { policy, maxDelay = MAX_DELAY } = port.retryOf(retry);
+    const { policy, maxDelay = COOLDOWN_MAX_DELAY } = port.retryOf(retry);
     this.#key = key;
     this.#policy = policy;
     this.#maxDelay = maxDelay;

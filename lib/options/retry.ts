@@ -14,6 +14,9 @@ import {
   wrongType,
 } from './check.js';
 
+/** The default `maxDelay` of a policy that has a cooldown. */
+export const COOLDOWN_MAX_DELAY = 120_000;
+
 export interface RetryPolicy {
   readonly retries: number;
   readonly delay: number;
@@ -35,7 +38,7 @@ export function parseRetry(value: number | RetryOptions): RetryPolicy | undefine
   checkOptions('retry', options, NAMES);
   const { retries, delay = 100, factor = 2, jitter = true, holdSlot = true, when, after, cooldown } = options;
   // Those who set a cooldown are told to wait by the minute.
-  const { maxDelay = cooldown === undefined ? 30_000 : 120_000 } = options;
+  const { maxDelay = cooldown === undefined ? 30_000 : COOLDOWN_MAX_DELAY } = options;
   const policy = {
     retries: checkLimit('retry.retries', retries, 0),
     delay: checkDuration('retry.delay', delay),

@@ -3,6 +3,7 @@
 import { performance } from 'node:perf_hooks';
 import { scheduler } from 'node:timers/promises';
 import { acceptedConnections } from './connections.js';
+import { realTime } from './event-loop.js';
 import { neutralScope } from './scope.js';
 
 /** After this many milliseconds of work a turn is asked for, unless the loop has slept meanwhile. */
@@ -40,7 +41,7 @@ export function wasTurnOverdue(): boolean {
 
 /** Whether the microtasks have run out since the latest long spell of work, so that what runs now is no part of it. */
 export function hasSpellEnded(): boolean {
-  return waiting !== undefined && !hasTick && (process.uptime() - requestedAt) * 1000 < LONGEST_TURN;
+  return waiting !== undefined && !hasTick && realTime() - requestedAt < LONGEST_TURN;
 }
 
 function check(now: number): boolean {
@@ -50,7 +51,7 @@ function check(now: number): boolean {
   if (waiting !== undefined) {
     watchSpell();
     // `now` may be fake, and the uptime never is.
-    return (overdue ||= (process.uptime() - requestedAt) * 1000 >= WAIT_BEFORE_OVERDUE);
+    return (overdue ||= realTime() - requestedAt >= WAIT_BEFORE_OVERDUE);
   }
   // A turn costs several tasks' worth of time, and a loop that has slept has had one.
   if (idleTime !== (idleTime = performance.nodeTiming?.idleTime)) worked = 0;
@@ -68,7 +69,7 @@ function watchSpell(): void {
 function requestTurn(): (() => void)[] {
   if (waiting !== undefined) return waiting;
   watchSpell();
-  requestedAt = process.uptime();
+  requestedAt = realTime();
   neutralScope.runInAsyncScope(takeTurns, undefined, MOST_TURNS);
   return (waiting = []);
 }

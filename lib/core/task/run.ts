@@ -337,7 +337,8 @@ export class Run implements TaskEntry, RunInfo, Step {
       ? observer.recordRun(this, outcome, fulfilled ? undefined : value)
       : undefined;
     job.onEnding(this, fulfilled, value);
-    if (this.key !== undefined) job.runInAsyncScope(this.core.reviewKey, this.core, this.key);
+    if (this.key !== undefined && this.core.keys?.callsHooks)
+      job.runInAsyncScope(this.core.reviewKey, this.core, this.key);
     this.report(now(), outcome, verdicts, undefined);
     job.onEnded(this, fulfilled, value);
     announce?.();
