@@ -8,7 +8,7 @@ import typescript from 'typescript-eslint';
 
 /** From the bottom up. A file may import only from its own layer and from those below. A file's name beats its folder's. */
 const LAYERS = [
-  ['binding', 'protocol', 'blockers', 'clock', 'warnings'],
+  ['binding', 'loader/*', 'protocol', 'blockers', 'clock', 'warnings'],
   ['errors', 'types', 'limit-types', 'internal', 'options/*', 'observe/types', 'shared/types', 'tune/types'],
   ['core/ports', 'core/loop/*'],
   ['core/bridge/*', 'core/names/*'],

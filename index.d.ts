@@ -490,6 +490,9 @@ declare function runTasksWithLimitSettled<const T extends readonly Task<unknown>
   options?: Alone<BatchOptions>,
 ): Promise<SettledResults<T>>;
 
+/** Which build of the core was loaded. With 'wasm', `processLimit` and `redisLimit` throw, and say how to get the other. */
+declare const backend: 'native' | 'wasm';
+
 /**
  * How a task ended. refused: turned away on arrival, by the breaker or with DEADLOCK. expired: `maxWait` or `deadline`
  * passed before it started. timedOut: `timeout` or `deadline` passed after. cancelled: by a signal, its batch, `clear` or
@@ -821,6 +824,7 @@ declare function tune(
 export {
   Pool,
   PoolError,
+  backend,
   mapLimit,
   mapLimitSettled,
   processLimit,

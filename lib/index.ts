@@ -1,4 +1,5 @@
 export { mapLimit, mapLimitSettled, runTasksWithLimit, runTasksWithLimitSettled } from './standalone.js';
+export { backend } from './binding.js';
 export type { Blocker } from './blockers.js';
 export { PoolError, type PoolErrorCode } from './errors.js';
 export { Pool } from './pool.js';

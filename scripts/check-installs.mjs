@@ -55,13 +55,16 @@ function checkPeers(options) {
   run(process.execPath, ['consumer.mjs', '--with-peers'], options);
 }
 
-/** Removes the binary, and follows the error's advice as far as that needs no further build. */
+/** Removes the binary, and follows a shared limit's advice as far as that needs no further build. */
 function checkMissingBinary(options, installTarball) {
   const installed = join(options.cwd, 'node_modules/spillway');
   for (const name of readdirSync(installed)) if (name.endsWith('.node')) rmSync(join(installed, name));
   const { stdout: message } = spawnSync(
     process.execPath,
-    ['-e', "try { require('spillway') } catch (error) { console.log(error.message) }"],
+    [
+      '-e',
+      "try { require('spillway').processLimit('a', { concurrency: 1 }) } catch (error) { console.log(error.message) }",
+    ],
     { ...options, encoding: 'utf8' },
   );
   const expected = [

@@ -8,6 +8,7 @@ import { root } from './commands.mjs';
 export const QUICK_BUILD = {
   CARGO_TARGET_DIR: resolve(root, process.env.CARGO_TARGET_DIR ?? 'target', 'quick'),
   CARGO_PROFILE_RELEASE_OPT_LEVEL: '0',
+  CARGO_PROFILE_WASM_OPT_LEVEL: '0',
   CARGO_PROFILE_RELEASE_LTO: 'off',
   CARGO_PROFILE_RELEASE_CODEGEN_UNITS: '16',
 };

@@ -1,8 +1,9 @@
 // Runs the JavaScript tests on the Node that runs this file. Node 20 expands no globs, and nor does cmd.exe.
 //
-//   node scripts/test.mjs [--redis] [--OPTION=VALUE ...] [FOLDER or FILE ...]
+//   node scripts/test.mjs [--redis] [--wasm] [--OPTION=VALUE ...] [FOLDER or FILE ...]
 //
 // A folder may be named from __test__/, as in `pool`. `--redis` keeps only the files that use Redis.
+// `--wasm` runs them on WebAssembly, and skips each test that asks for a shared limit.
 // Other options go to `node --test`.
 import { spawnSync } from 'node:child_process';
 import { usesRedis } from '../__test__/support/imports.mjs';
@@ -11,6 +12,9 @@ import { findRedisServer, NO_REDIS, REDIS_PREFIX } from '../__test__/support/red
 import { isRequired } from '../__test__/support/tools.mjs';
 import { run } from './commands.mjs';
 import { findTests } from './test-files.mjs';
+
+/** These are about shared limits throughout, or choose the build for themselves. */
+const NOT_ON_WASM = ['shared', 'redis', 'package/wasm.test.mjs'];
 
 function provideServer({ name, program, find, prefix, condaPackage, advice }) {
   if (find()) return;
@@ -40,9 +44,16 @@ provideServer({
 });
 
 const args = process.argv.slice(2);
-const options = args.filter((arg) => arg.startsWith('-') && arg !== '--redis');
+const options = args.filter((arg) => arg.startsWith('-') && arg !== '--redis' && arg !== '--wasm');
 const found = findTests(args.filter((arg) => !arg.startsWith('-')));
-const files = args.includes('--redis') ? found.filter(usesRedis) : found;
+const isWasm = args.includes('--wasm');
+const leftOut = isWasm ? findTests(NOT_ON_WASM) : [];
+const files = found.filter((file) => !leftOut.includes(file) && (!args.includes('--redis') || usesRedis(file)));
 // Given no file, Node would look for tests by itself.
 if (files.length === 0) throw new Error(`No tests match: ${args.join(' ')}`);
+if (isWasm) {
+  // Through the environment, so that it reaches the programs that the tests start.
+  process.env.NODE_OPTIONS = `${process.env.NODE_OPTIONS ?? ''} --no-addons`;
+  options.push(`--import=${new URL('../__test__/support/skip-shared-limits.mjs', import.meta.url)}`);
+}
 run(process.execPath, ['--test', ...options, ...files]);

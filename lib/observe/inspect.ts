@@ -1,6 +1,6 @@
 import { blockerOf } from '../blockers.js';
 import { now } from '../clock.js';
-import { connection } from '../core/bridge/native.js';
+import { askTasks } from '../core/bridge/questions.js';
 import type { Core } from '../core/core.js';
 import type { RunInfo } from '../core/ports.js';
 import type { CheckedOptions } from '../options/task.js';
@@ -14,15 +14,16 @@ export function inspect(core: Core, limit: number): { running: TaskInfo[]; waiti
   const all = core.runs.all().sort((a, b) => a.submittedAt - b.submittedAt || a.id - b.id);
   const called = all.filter((run) => run.attempts > 0).slice(0, limit);
   const runs = [...called, ...all.filter((run) => run.attempts === 0).slice(0, limit)];
-  const report = connection.inspect(
+  const report = askTasks(
     core.id,
     limit,
     runs.map(({ id }) => id),
   );
+  const blockers = new Map(report.blockers);
 
-  const ofRun = (run: RunInfo, index: number): TaskInfo => {
+  const ofRun = (run: RunInfo): TaskInfo => {
     const { key, weight, attempts, state } = run;
-    const info = infoOf(run.options, time - run.submittedAt, report.blockers[index] ?? undefined);
+    const info = infoOf(run.options, time - run.submittedAt, blockers.get(run.id));
     return { ...info, key, weight, attempt: attempts, state: attempts > 0 ? state : 'waiting' };
   };
   const ofWaiter = ({ id, batch, since, blockedBy }: (typeof report.waiters)[number]): TaskInfo | [] => {

@@ -1,7 +1,7 @@
 // Measures one limit. Counting the tasks that end in a fixed window would misjudge slow ones, and see nothing of those
 // that outlast it. So each slot has a caller, timed over its own whole tasks, and the callers' rates are added up.
 import { addAbortListener } from 'node:events';
-import type { Adviser } from '../binding.js';
+import type { Adviser } from '../core/bridge/questions.js';
 import { now } from '../clock.js';
 import type { Latency } from '../observe/types.js';
 import { Pool } from '../pool.js';

@@ -1,4 +1,4 @@
-import { Adviser } from '../binding.js';
+import { Adviser } from '../core/bridge/questions.js';
 import { checkTask } from '../options/check.js';
 import type { Task } from '../types.js';
 import { notify } from '../warnings.js';
@@ -31,7 +31,7 @@ export async function tune(task: Task<unknown>, options: TuneOptions = {}): Prom
   for (let left = limits === undefined ? MOST_REFINEMENTS : 0; left > 0; left--) {
     const concurrency = adviser.refinement(steps);
     // With no success even there, the downstream has broken and is best left alone.
-    if (concurrency === null || (await measure(concurrency)).step.throughput === 0) break;
+    if (concurrency === undefined || (await measure(concurrency)).step.throughput === 0) break;
   }
   return { ...recommend(steps, { maxWait, maxErrorRatio }), steps };
 }

@@ -8,6 +8,8 @@ pub mod sweep;
 #[cfg(test)]
 mod tests;
 
+use crate::wire::records;
+
 /// Throughputs within this fraction of each other may differ by chance.
 const NOISE: f64 = 0.1;
 /// A p95 counts as this many milliseconds at least. Instant tasks have a p95 of 0, which cannot be divided by.
@@ -15,13 +17,14 @@ const SHORTEST_P95: f64 = 0.001;
 /// This margin keeps a product that should be whole from being rounded down.
 const ROUNDING: f64 = 1e-9;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Step {
-    pub concurrency: f64,
-    /// Fulfilled tasks a second.
-    pub throughput: f64,
-    pub error_ratio: f64,
-    pub p95: f64,
+records! {
+    pub struct Step {
+        pub concurrency: f64,
+        /// Fulfilled tasks a second.
+        pub throughput: f64,
+        pub error_ratio: f64,
+        pub p95: f64,
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

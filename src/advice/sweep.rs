@@ -1,6 +1,7 @@
 //! What to measure next, and when to stop. One error in fifty tasks is above 1% and proves nothing, so errors are judged by count.
 
 use super::{NOISE, Step, choose};
+use crate::wire::records;
 
 /// Errors are plain when chance would give as many less often than this.
 const CHANCE: f64 = 1e-4;
@@ -16,10 +17,11 @@ const GROWTH: f64 = 1.5;
 /// A single step may be a hiccup, so it ends the sweep only with less growth than this.
 const STANDSTILL: f64 = 1.3;
 
-#[derive(Clone, Copy, Debug)]
-pub struct TaskCounts {
-    pub ended: f64,
-    pub failed: f64,
+records! {
+    pub struct TaskCounts {
+        pub ended: f64,
+        pub failed: f64,
+    }
 }
 
 impl TaskCounts {

@@ -3,14 +3,12 @@
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use super::Fault;
 use super::buffer::{self, COMMAND, DECISIONS, END, HEADER};
+use super::{Fault, UNREADABLE};
 use crate::scheduler::Scheduler;
 use crate::scheduler::protocol::{Command, Millis, validate};
 use crate::shared::{Link, Snapshot};
 use crate::wire::Wire;
-
-const UNREADABLE: Fault = Fault::Malformed("the numbers mean nothing");
 
 struct Pool {
     scheduler: Scheduler,
@@ -58,6 +56,14 @@ impl Engine {
 
     pub fn free(&mut self, id: u32) {
         self.pools.get_mut(id as usize).into_iter().for_each(|entry| entry.replace(Entry::Vacant));
+    }
+
+    /// Lets `id` be the next pool to open, though lower ids have never been used.
+    #[cfg(target_family = "wasm")]
+    pub fn skip_to(&mut self, id: usize) {
+        if id > self.pools.len() {
+            self.pools.resize_with(id, Entry::default);
+        }
     }
 
     pub fn exchange(&mut self, memory: &mut [f64]) -> Result<(), Fault> {

@@ -1,58 +1,53 @@
-//! A pool's tasks and the state of its limits, as JavaScript objects. Enums cross as their numbers in `lib/protocol.ts`.
+//! A pool's tasks and the state of its limits, as they are reported. Enums cross as their numbers in `lib/protocol.ts`.
 
-use napi_derive::napi;
-
+use super::json::reports;
 use crate::scheduler::Scheduler;
 use crate::scheduler::limits::QuotaUse;
 use crate::scheduler::observe::report;
 use crate::shared::Snapshot;
 use crate::wire::from_count;
 
-#[napi(object, object_from_js = false)]
-pub struct WaiterReport {
-    pub id: u32,
-    pub batch: Option<u32>,
-    pub since: f64,
-    pub blocked_by: u8,
-}
+reports! {
+    pub struct WaiterReport {
+        pub id: u32,
+        pub batch: Option<u32>,
+        pub since: f64,
+        pub blocked_by: u8,
+    }
 
-#[napi(object, object_from_js = false)]
-pub struct InspectionReport {
-    pub waiters: Vec<WaiterReport>,
-    /// What blocks each of the started tasks that were asked about, if anything does.
-    pub blockers: Vec<Option<u8>>,
-}
+    pub struct InspectionReport {
+        pub waiters: Vec<WaiterReport>,
+        /// Those of the started tasks that were asked about which are blocked, each with its blocker.
+        pub blockers: Vec<(u32, u8)>,
+    }
 
-#[napi(object, object_from_js = false)]
-pub struct QuotaReport {
-    pub limit: f64,
-    pub used: f64,
-}
+    pub struct QuotaReport {
+        pub limit: f64,
+        pub used: f64,
+    }
 
-#[napi(object, object_from_js = false)]
-pub struct BreakerReport {
-    pub circuit: u8,
-    pub open_keys: f64,
-}
+    pub struct BreakerReport {
+        pub circuit: u8,
+        pub open_keys: f64,
+    }
 
-#[napi(object, object_from_js = false)]
-pub struct SharedReport {
-    pub concurrency: f64,
-    pub held: f64,
-    pub available: bool,
-    pub quotas: Vec<(String, QuotaReport)>,
-}
+    pub struct SharedReport {
+        pub concurrency: f64,
+        pub held: f64,
+        pub available: bool,
+        pub quotas: Vec<(String, QuotaReport)>,
+    }
 
-#[napi(object, object_from_js = false)]
-pub struct LimitsReport {
-    pub awaiting_permit: f64,
-    pub quotas: Vec<(u32, QuotaReport)>,
-    pub cooldown_left: f64,
-    pub cooling_keys: f64,
-    pub breaker: Option<BreakerReport>,
-    pub shared: Option<SharedReport>,
-    /// For each blocker that has delayed or refused a task: its number, the time waited, and the count turned away.
-    pub tolls: Vec<(u32, f64, f64)>,
+    pub struct LimitsReport {
+        pub awaiting_permit: f64,
+        pub quotas: Vec<(u32, QuotaReport)>,
+        pub cooldown_left: f64,
+        pub cooling_keys: f64,
+        pub breaker: Option<BreakerReport>,
+        pub shared: Option<SharedReport>,
+        /// For each blocker that has delayed or refused a task: its number, the time waited, and the count turned away.
+        pub tolls: Vec<(u32, f64, f64)>,
+    }
 }
 
 pub fn tasks(scheduler: &Scheduler, most_waiters: usize, started: &[u32]) -> InspectionReport {
@@ -62,7 +57,7 @@ pub fn tasks(scheduler: &Scheduler, most_waiters: usize, started: &[u32]) -> Ins
         since: waiter.since,
         blocked_by: waiter.blocked_by as u8,
     });
-    let blockers = started.iter().map(|id| report::blocker_of_started(scheduler, *id).map(|by| by as u8));
+    let blockers = started.iter().filter_map(|id| report::blocker_of_started(scheduler, *id).map(|by| (*id, by as u8)));
     InspectionReport { waiters: waiters.collect(), blockers: blockers.collect() }
 }
 

@@ -1,28 +1,19 @@
 //! The exports. They translate between JavaScript's numbers and the scheduler's messages, and decide nothing.
+//! `addon` and `wasm` only carry commands, questions and their answers across. Both builds share the rest.
 
+#[cfg(not(target_family = "wasm"))]
+mod addon;
 mod advice;
 mod buffer;
 mod engine;
-mod exchanger;
 mod inspection;
-mod limits;
-mod membership;
+mod json;
+mod questions;
 mod reports;
-mod seat;
-mod servers;
 #[cfg(test)]
 mod tests;
-
-use std::cell::RefCell;
-use std::rc::Rc;
-
-use engine::Engine;
-use inspection::{InspectionReport, LimitsReport};
-use membership::Membership;
-use napi::bindgen_prelude::{Float64Array, Function};
-use napi::{Env, Error, Result, Status};
-use napi_derive::napi;
-use reports::{MetricsReport, StatsReport};
+#[cfg(target_family = "wasm")]
+mod wasm;
 
 /// Why the scheduler of a pool can no longer be trusted.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -35,81 +26,4 @@ pub enum Fault {
     Panic(String),
 }
 
-impl From<Fault> for Error {
-    fn from(fault: Fault) -> Self {
-        Error::new(Status::GenericFailure, fault.to_string())
-    }
-}
-
-/// About how much memory a pool has once it has run a few tasks.
-const POOL_BYTES: i64 = 2048;
-
-/// The schedulers of one copy of the library, on one thread.
-#[napi]
-pub struct Connection {
-    engine: Rc<RefCell<Engine>>,
-}
-
-#[napi]
-impl Connection {
-    #[napi(constructor, catch_unwind)]
-    pub fn new() -> Self {
-        Self { engine: Rc::default() }
-    }
-
-    /// Returns the function that applies the command in `buffer` and writes the answer there.
-    #[napi(catch_unwind)]
-    pub fn exchanger<'env>(&self, env: &'env Env, buffer: Float64Array) -> Result<Function<'env, (), ()>> {
-        if buffer.len() != buffer::END {
-            return Err(Fault::Malformed("the buffer has the wrong length").into());
-        }
-        exchanger::create(env, Rc::clone(&self.engine), buffer)
-    }
-
-    /// Tells the garbage collector of so many more pools, or fewer. It cannot see their memory, and would let it pile up.
-    #[napi(catch_unwind)]
-    pub fn count_pools(&self, env: &Env, change: i32) -> Result<()> {
-        env.adjust_external_memory(i64::from(change) * POOL_BYTES).map(drop)
-    }
-
-    /// Drops the pool, and gives back all its permits.
-    #[napi(catch_unwind)]
-    pub fn free(&self, pool: u32) {
-        self.engine.borrow_mut().free(pool);
-    }
-
-    /// Makes every attempt of the pool ask `membership` for a permit.
-    #[napi(catch_unwind)]
-    pub fn attach(&self, pool: u32, membership: &Membership) -> Result<()> {
-        Ok(self.engine.borrow_mut().attach(pool, membership.link(pool)?)?)
-    }
-
-    /// Tells the pool's shared limit the names of all the pool's quotas, by number.
-    #[napi(catch_unwind)]
-    pub fn name_quotas(&self, pool: u32, names: Vec<String>) {
-        self.engine.borrow_mut().name_quotas(pool, names);
-    }
-
-    #[napi(catch_unwind)]
-    pub fn stats(&self, pool: u32) -> Result<StatsReport> {
-        Ok(reports::stats(self.engine.borrow_mut().scheduler(pool)?).ok_or(Fault::UnknownPool)?)
-    }
-
-    #[napi(catch_unwind)]
-    pub fn metrics(&self, pool: u32) -> Result<MetricsReport> {
-        Ok(reports::metrics(self.engine.borrow_mut().scheduler(pool)?).ok_or(Fault::UnknownPool)?)
-    }
-
-    #[napi(catch_unwind)]
-    pub fn limits(&self, pool: u32) -> Result<LimitsReport> {
-        let mut engine = self.engine.borrow_mut();
-        let shared = engine.shared_snapshot(pool)?;
-        Ok(inspection::limits(engine.scheduler(pool)?, shared))
-    }
-
-    /// Reports the oldest waiters, and what blocks each of the `started` tasks.
-    #[napi(catch_unwind)]
-    pub fn inspect(&self, pool: u32, most_waiters: f64, started: Vec<u32>) -> Result<InspectionReport> {
-        Ok(inspection::tasks(self.engine.borrow_mut().scheduler(pool)?, most_waiters as usize, &started))
-    }
-}
+const UNREADABLE: Fault = Fault::Malformed("the numbers mean nothing");

@@ -1,84 +1,77 @@
-//! Statistics as JavaScript objects.
+//! Statistics, as they are reported.
 
-use napi_derive::napi;
-
+use super::json::reports;
 use crate::scheduler::Scheduler;
 use crate::scheduler::observe::report::{self, Occupancy};
 use crate::stats::buckets::{self, BOUNDS};
 use crate::stats::{Counter, Counts, KindId, Report, Summary};
 
-#[napi(object, object_from_js = false)]
-pub struct Totals {
-    pub submitted: f64,
-    pub fulfilled: f64,
-    pub failed: f64,
-    pub timed_out: f64,
-    pub refused: f64,
-    pub evicted: f64,
-    pub expired: f64,
-    pub cancelled: f64,
-    pub retries: f64,
-    pub abandoned: f64,
-}
+reports! {
+    pub struct Totals {
+        pub submitted: f64,
+        pub fulfilled: f64,
+        pub failed: f64,
+        pub timed_out: f64,
+        pub refused: f64,
+        pub evicted: f64,
+        pub expired: f64,
+        pub cancelled: f64,
+        pub retries: f64,
+        pub abandoned: f64,
+    }
 
-#[napi(object, object_from_js = false)]
-pub struct Latency {
-    pub count: f64,
-    pub mean: f64,
-    pub p50: f64,
-    pub p95: f64,
-    pub p99: f64,
-    pub max: f64,
-}
+    pub struct Latency {
+        pub count: f64,
+        pub mean: f64,
+        pub p50: f64,
+        pub p95: f64,
+        pub p99: f64,
+        pub max: f64,
+    }
 
-#[napi(object, object_from_js = false)]
-pub struct Recent {
-    pub enqueue_rate: f64,
-    pub dequeue_rate: f64,
-    pub error_ratio: f64,
-    pub timeout_ratio: f64,
-    pub refusal_ratio: f64,
-    pub wait: Latency,
-    pub run: Latency,
-    pub total: Latency,
-}
+    pub struct Recent {
+        pub enqueue_rate: f64,
+        pub dequeue_rate: f64,
+        pub error_ratio: f64,
+        pub timeout_ratio: f64,
+        pub refusal_ratio: f64,
+        pub wait: Latency,
+        pub run: Latency,
+        pub total: Latency,
+    }
 
-#[napi(object, object_from_js = false)]
-pub struct Figures {
-    pub running: f64,
-    pub queued: f64,
-    pub totals: Totals,
-    pub recent: Recent,
-}
+    pub struct Figures {
+        pub running: f64,
+        pub queued: f64,
+        pub totals: Totals,
+        pub recent: Recent,
+    }
 
-#[napi(object, object_from_js = false)]
-pub struct StatsReport {
-    pub oldest_wait: f64,
-    pub whole: Figures,
-    pub kinds: Vec<(u32, Figures)>,
-}
+    pub struct StatsReport {
+        pub oldest_wait: f64,
+        pub whole: Figures,
+        pub kinds: Vec<(u32, Figures)>,
+    }
 
-#[napi(object, object_from_js = false)]
-pub struct Buckets {
-    pub counts: Vec<f64>,
-    pub sum: f64,
-}
+    pub struct Buckets {
+        pub counts: Vec<f64>,
+        pub sum: f64,
+    }
 
-#[napi(object, object_from_js = false)]
-pub struct KindMetrics {
-    pub kind: u32,
-    pub running: f64,
-    pub queued: f64,
-    pub totals: Totals,
-    pub wait: Buckets,
-    pub run: Buckets,
-}
+    pub struct KindMetrics {
+        pub kind: u32,
+        pub running: f64,
+        pub queued: f64,
+        pub totals: Totals,
+        pub wait: Buckets,
+        pub run: Buckets,
+    }
 
-#[napi(object, object_from_js = false)]
-pub struct MetricsReport {
-    pub oldest_wait: f64,
-    pub bounds: Vec<f64>,
-    pub kinds: Vec<KindMetrics>,
+    pub struct MetricsReport {
+        pub oldest_wait: f64,
+        pub bounds: Vec<f64>,
+        pub kinds: Vec<KindMetrics>,
+    }
 }
 
 pub fn stats(scheduler: &mut Scheduler) -> Option<StatsReport> {

@@ -4,7 +4,7 @@ import { Commands, handleAt, Layout, memory, outlook, page, status } from '../..
 import { Alarm } from '../loop/alarm.js';
 import { schedule, type Step } from '../loop/ready.js';
 import { awaitCall, waitsForCall } from '../loop/calls.js';
-import { exchange } from './native.js';
+import { connection, exchange } from './native.js';
 import type { BatchEntry, Newcomer, PoolEntry, TaskEntry } from './entries.js';
 
 /** An idle pool keeps tables up to this size, and gives back what a larger burst left behind. */
@@ -38,7 +38,6 @@ export class Bridge implements Sink, Decisions, Step {
   affected = 0;
   /** They are kept until whoever asked takes them. */
   readonly balances: { quota: number | undefined; balance: Balance }[] = [];
-  isBroken = false;
   readonly isSilent = true;
 
   readonly #handle: { readonly id: number };
@@ -55,12 +54,19 @@ export class Bridge implements Sink, Decisions, Step {
   #watcher: Watcher | undefined;
   /** How many commands have been sent since the follow-up was scheduled, that one included. */
   #unfollowed = 0;
+  #hasFailed = false;
+  readonly #earlierTraps = connection.traps;
 
   constructor(pool: PoolEntry, handle: { readonly id: number }, settings: Settings) {
     this.#pool = pool;
     this.#handle = handle;
     write.open(0, settings, Math.random());
     this.#cross(now());
+  }
+
+  /** A trap in another pool breaks this one too, before it has sent anything. */
+  get isBroken(): boolean {
+    return this.#hasFailed || connection.traps !== this.#earlierTraps;
   }
 
   /** Returns the sender of a `submit` or a `feed`, whose `Accept` is for this task or item. */
@@ -262,7 +268,7 @@ export class Bridge implements Sink, Decisions, Step {
   #fail(cause: unknown): false {
     const error = new Error(`The scheduler of '${this.#pool.name}' has failed, which is a bug in spillway`, { cause });
     const entries = new Set([...this.#batches.splice(0), ...this.#tasks.splice(0), this.#newcomer]);
-    this.isBroken = true;
+    this.#hasFailed = true;
     this.#newcomer = undefined;
     for (const entry of entries) entry?.onCrash(error);
     memory.fill(0, 0, Layout.Command);

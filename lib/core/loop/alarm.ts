@@ -25,8 +25,9 @@ interface Timer {
   readonly isReal: boolean;
 }
 
+/** Node's timers have this property themselves, and Bun's inherit it. */
 export function isRealTimer(handle: unknown): boolean {
-  return Object.hasOwn(Object(handle) as object, '_idleTimeout');
+  return '_idleTimeout' in Object(handle);
 }
 
 /**

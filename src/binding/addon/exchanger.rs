@@ -9,7 +9,7 @@ use std::rc::Rc;
 use napi::bindgen_prelude::{Float64Array, FromNapiValue, Function};
 use napi::{Env, Error, JsError, Result, check_status, sys};
 
-use super::engine::Engine;
+use crate::binding::engine::Engine;
 
 struct Exchanger {
     engine: Rc<RefCell<Engine>>,
