@@ -160,7 +160,7 @@ async function trapOnce() {
     const own = [pool.run(() => new Promise(() => {})), pool.run(() => 1), pool.map([1, 2], (item) => item)];
     busy.run(() => gate).catch(() => {});
     const outcomes = Promise.allSettled([...own, busy.run(() => 1), mapLimit(new Set([1, 2]), 1, () => gate)]);
-    const drained = busy.onIdle();
+    const drained = busy.idle();
     await new Promise(setImmediate);
     sabotage = true;
     pool.pause();
