@@ -10,7 +10,7 @@ export function loadAddon(): Build {
   const fs = require('node:fs') as typeof Fs;
   const platform = platformName();
   const [own, sibling] = pathsByPlatform()[platform] ?? [];
-  // napi-rs gives a binary that was built for any other platform a name of the same form.
+  // A build from source on a platform that is not listed has a name of the same form.
   const local = own ?? [__dirname, `spillway.${platform}.node`].join('/');
   const file = fs.existsSync(local) ? local : (resolvePackage(platform) ?? sibling ?? local);
   if (!fs.existsSync(file)) throw Object.assign(new Error(`There is no binary for ${platform}`), { code: 'ENOENT' });
