@@ -171,17 +171,23 @@ impl LimitState {
         Some(bounds)
     }
 
-    /// Keeps the wants that could all be granted now, one after another.
-    pub fn keep_what_fits<T>(&mut self, wants: &mut VecDeque<(T, Want)>, now: Instant) {
-        let (before, mut keys, mut is_full) = (self.whole.holding, BTreeSet::new(), false);
+    /// Keeps the wants that could all be granted now, one after another. Returns when time may let another through.
+    pub fn keep_what_fits<T>(&mut self, wants: &mut VecDeque<(T, Want)>, now: Instant) -> Option<Instant> {
+        let (before, mut keys, mut is_full, mut blocks) = (self.whole.holding, BTreeSet::new(), false, Vec::new());
         wants.retain(|(_, want)| {
             // Only a key's first want is judged, and so kept.
-            let fits_key = want.key_name().is_none_or(|name| keys.insert(name)) && self.key_block(want, now).is_none();
-            is_full = is_full || (fits_key && self.block(want, now).is_some());
-            let fits = fits_key && !is_full;
-            fits.then(|| self.whole.holding.add(&Holding { weight: want.weight, ..want.of_key() })).is_some()
+            if is_full || want.key_name().is_some_and(|name| !keys.insert(name)) {
+                return false;
+            }
+            let block = self.key_block(want, now).or_else(|| self.block(want, now).inspect(|_| is_full = true));
+            match block {
+                Some(block) => blocks.push(block),
+                None => self.whole.holding.add(&Holding { weight: want.weight, ..want.of_key() }),
+            }
+            block.is_none()
         });
         self.whole.holding = before;
+        blocks.iter().filter_map(|block| block.until).min()
     }
 
     /// Takes what the whole fleet has used of the limit, or of one key.

@@ -110,9 +110,6 @@ impl Hub<Remote> {
         if has_lost && remote.calls.saw_peers_at.is_some() {
             remote.regroups_until = now + remote.timing.regrouping();
         }
-        if now < remote.regroups_until && accounts.next_want().is_some() {
-            remote.next_call.bring_to(remote.regroups_until);
-        }
     }
 
     /// Hands out the grants, and blocks the keys that have no room. Returns whether any grant goes straight back.

@@ -108,7 +108,10 @@ impl Remote {
         let most = if limits.per_key.is_some() { u64::MAX } else { limits.whole.concurrency };
         let mut wants = accounts.wants(most.min(MOST_WANTS as u64) as usize);
         if self.fallback > 0 && self.is_regrouping(now) {
-            self.state.keep_what_fits(&mut wants, now);
+            let (count, opens_at) = (wants.len(), self.state.keep_what_fits(&mut wants, now));
+            if wants.len() < count && now < self.regroups_until {
+                self.next_call.bring_to(opens_at.map_or(self.regroups_until, |at| at.min(self.regroups_until)));
+            }
         }
         Told { wants, queued, handles, last_try: accounts.last_try }
     }

@@ -106,6 +106,20 @@ fn starts_that_a_failed_call_carried_are_reported_again_with_their_age() {
 }
 
 #[test]
+fn after_an_outage_a_want_is_shown_as_soon_as_the_fallback_allows_it() {
+    let mut rig = rig(4, 1).with_a_permit();
+    let (rate, now) = (Rate { limit: 1, interval: 300.0, burst: None }, rig.at(50));
+    rig.hub.backend.state.set_limits(Limits::plain(4, Some(rate)), now);
+    rig.hub.lose_reach("down".into(), rig.at(100));
+    rig.exchange(0, finished(&[1]), 1000);
+    rig.call(1010, 1020, 0);
+    rig.call(1020, 1030, 0);
+    assert_eq!(rig.hub.backend.next_call.due(), rig.at(1300));
+    assert!(rig.hub.begin_call(rig.at(1299)).call.wants.is_none());
+    assert!(rig.hub.begin_call(rig.at(1300)).call.wants.is_some());
+}
+
+#[test]
 fn a_process_that_was_frozen_asks_for_no_pause_and_one_that_was_cut_off_does() {
     for is_cut_off in [false, true] {
         let mut rig = rig(0, 1).with_a_permit();
