@@ -34,6 +34,13 @@ test('every panel uses the chosen data source, job and pool, and has an id and a
   assert.equal(new Set(cells).size, cells.length);
 });
 
+// Grafana shows `noValue` in the place of the value, so a panel that hides values stays blank.
+test('no panel that hides its values relies on `noValue`', () => {
+  for (const { title, options, fieldConfig } of panels) {
+    if (['name', 'none'].includes(options.textMode)) assert.doesNotMatch(JSON.stringify(fieldConfig), /noValue/, title);
+  }
+});
+
 test('the manual names every alert', () => {
   const alerts = readPage('monitoring/alerts.yml').match(/(?<=alert: )\w+/g);
   assert.deepEqual(readPage('docs/metrics.md').match(/(?<=^\| `)Spillway\w+/gm), alerts);
@@ -123,7 +130,14 @@ describe(
       await untilSeries(queryOf('Held back by'), (series) =>
         assert.deepEqual(
           byPool(series, ({ blocker }) => blocker),
-          { queueing: 'concurrency', metered: 'quota', broken: 'breaker', gateway: 'shared' },
+          {
+            idle: 'nothing',
+            busy: 'nothing',
+            queueing: 'concurrency',
+            metered: 'quota',
+            broken: 'breaker',
+            gateway: 'shared',
+          },
         ),
       );
     });
