@@ -66,7 +66,7 @@ jobs:
           echo "$RUNNER_TEMP/zig/bin" >> "$GITHUB_PATH"
       - if: runner.os == 'macOS'
         run: brew install redis
-      - run: rustup target add ${{ matrix.target }}
+      - run: rustup target add ${{ matrix.target }} wasm32-unknown-unknown
       - run: npm ci --ignore-scripts
       - run: node scripts/build.mjs --target ${{ matrix.target }} ${{ matrix.flags }}
       - if: runner.os == 'Linux'
@@ -121,6 +121,7 @@ jobs:
       - uses: actions/setup-node@v6
         with:
           node-version: 24
+      - run: rustup target add wasm32-unknown-unknown
       - run: npm ci --ignore-scripts
       - run: npm run build
       - run: node scripts/declarations.mjs --check
@@ -143,7 +144,8 @@ jobs:
     if: github.event_name == 'push'
     needs: stage
     runs-on: ubuntu-24.04
-    timeout-minutes: 15
+    # It waits for up to an hour for npm to serve the binaries.
+    timeout-minutes: 75
     environment: npm
     permissions:
       contents: read

@@ -3,6 +3,7 @@
 set -eu
 
 apk add --no-cache build-base nodejs npm openssl redis
+rustup target add wasm32-unknown-unknown
 
 # Rust links musl statically by default, and then makes no shared library.
 export RUSTFLAGS='-C target-feature=-crt-static'

@@ -61,7 +61,9 @@ async function prepare(t, version) {
     tarballs,
     run,
     stage: (more) => script('stage', [binaries, tarballs], { ...GITHUB, GITHUB_REF_NAME: `v${version}`, ...more }),
-    publish: (...flags) => script('publish', [tarballs, ...flags]),
+    publish: (...flags) => script('publish', [tarballs, ...flags], { SPILLWAY_RELEASE_WAIT_SECONDS: '120' }),
+    publishWithoutWaiting: () =>
+      script('publish', [tarballs, '--no-provenance'], { SPILLWAY_RELEASE_WAIT_SECONDS: '0' }),
     published: () => registry.uploads.map(({ name }) => name),
   };
 }
@@ -88,6 +90,12 @@ describe('a release', { concurrency: 2 }, () => {
       assert.deepEqual(published(), NAMES.slice(0, 3));
       registry.refuses = () => false;
       await publish('--no-provenance');
+      assert.deepEqual(published(), NAMES);
+    });
+
+    await t.test('a run after a complete one uploads nothing', async () => {
+      const { stdout } = await publish('--no-provenance');
+      assert.equal(stdout, NAMES.map((name) => `${name}@1.2.3 is already uploaded\n`).join(''));
       assert.deepEqual(published(), NAMES);
     });
 
@@ -127,6 +135,44 @@ describe('a release', { concurrency: 2 }, () => {
     });
   });
 
+  test('holds the main package back until every binary is served', async (t) => {
+    const { registry, binaries, stage, publish, publishWithoutWaiting, published } = await prepare(t, '1.2.3');
+    const [unlisted, listed] = NAMES;
+    /** Hides a package until the registry has been asked for it that many times. */
+    const scan = (name, requests) => (registry.withholds = (path) => path === name && requests-- > 0);
+    await stage();
+
+    await t.test('it gives up on one that is not listed, and on one whose tarball is not there', async () => {
+      registry.withholds = (path) => path === unlisted || path.startsWith(`${listed}/-/`);
+      await assert.rejects(publishWithoutWaiting(), {
+        stderr: new RegExp(`release:\n  ${unlisted}@1.2.3 is not served.*\n  ${listed}@1.2.3 is not served.*\n$`),
+      });
+      assert.deepEqual(published(), NAMES.slice(0, -1));
+    });
+
+    await t.test('it refuses one that turns out to have other contents', async () => {
+      const binary = join(binaries, platforms[0].main);
+      const original = readFileSync(binary);
+      writeFileSync(binary, 'another stand-in');
+      await stage();
+      scan(unlisted, 6);
+      await assert.rejects(publish('--no-provenance'), (error) => {
+        assert.match(error.stdout, /^Waiting/m);
+        return new RegExp(`${unlisted}@1.2.3 is already .* other contents`).test(error.stderr);
+      });
+      assert.deepEqual(published(), NAMES.slice(0, -1));
+      writeFileSync(binary, original);
+      await stage();
+    });
+
+    await t.test('a second run during the scan waits for it, and then finishes', async () => {
+      scan(unlisted, 6);
+      const { stdout } = await publish('--no-provenance');
+      assert.ok(stdout.endsWith(`to serve ${unlisted}@1.2.3\n+ ${main.name}@1.2.3\n`), stdout);
+      assert.deepEqual(published(), NAMES);
+    });
+  });
+
   test('of a pre-release is `next`, not `latest`', async (t) => {
     const { registry, stage, publish } = await prepare(t, '2.0.0-rc.1');
     await stage();
@@ -146,6 +192,16 @@ describe('a release', { concurrency: 2 }, () => {
     rmSync(join(tarballs, tarballName({ ...main, version: '1.2.3' })));
     await assert.rejects(publish('--no-provenance'), { stderr: /spillway-1\.2\.3\.tgz is missing/ });
     assert.deepEqual(published(), []);
+  });
+
+  test('is not staged without WebAssembly that runs', async (t) => {
+    const { checkout, tarballs, stage } = await prepare(t, '1.2.3');
+    const wasm = join(checkout, 'dist/wasm.js');
+    writeFileSync(wasm, "module.exports = '';");
+    await assert.rejects(stage(), { stderr: /no working WebAssembly/ });
+    rmSync(wasm);
+    await assert.rejects(stage(), { stderr: /no working WebAssembly/ });
+    assert.deepEqual(readdirSync(tarballs), []);
   });
 
   test('is not staged with anything missing, or with versions that disagree', async (t) => {

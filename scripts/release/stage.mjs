@@ -1,5 +1,6 @@
 // node scripts/release/stage.mjs BINARIES TARBALLS
 // Packs the built checkout, and each binary in the folder BINARIES, as they are to be published.
+import { spawnSync } from 'node:child_process';
 import { copyFileSync, cpSync, mkdirSync, mkdtempSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join, relative, resolve } from 'node:path';
@@ -21,6 +22,8 @@ function* problems() {
     yield `The tag is ${GITHUB_REF_NAME}, but ${main.name} is at ${main.version}`;
   }
   if (isMissing(join(root, main.main))) yield `${main.main} is missing: run \`npm run build\``;
+  else if (!runsOnWasm())
+    yield 'The build has no working WebAssembly: add the target wasm32-unknown-unknown, and build again';
   for (const { name, version, main: binary } of platforms) {
     if (version !== main.version) yield `${name} is at ${version}, but ${main.name} is at ${main.version}`;
     if (isMissing(join(binaries, binary))) yield `${binary} is missing or empty`;
@@ -28,6 +31,12 @@ function* problems() {
 }
 
 const isMissing = (file) => !statSync(file, { throwIfNoEntry: false })?.size;
+
+function runsOnWasm() {
+  const program = `const { backend, mapLimit } = require('./'); mapLimit([backend], 1, (name) => console.log(name));`;
+  const options = { cwd: root, encoding: 'utf8', timeout: 60_000 };
+  return spawnSync(process.execPath, ['--no-addons', '--eval', program], options).stdout === 'wasm\n';
+}
 
 refuseIfAny([...problems()]);
 
