@@ -1,31 +1,20 @@
 // Uses the packed tarball with test runners, bundlers, pnpm and TypeScript, in a copy of __test__/tools.
 // Each argument is the path of a further `node`, `bun` or `deno` to run it on.
 import assert from 'node:assert/strict';
-import { spawnSync } from 'node:child_process';
-import { copyFileSync, cpSync, writeFileSync } from 'node:fs';
+import { copyFileSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { basename, join, resolve } from 'node:path';
 import { promisify } from 'node:util';
-import { npm, root } from './commands.mjs';
-import { makeFolder, pack, QUIETLY, userEnv } from './scratch.mjs';
-
-// A backstop against a hang.
-const GIVE_UP_AFTER = 120_000;
+import { root } from './commands.mjs';
+import { installFixture, makeFolder, pack, runAsUser } from './scratch.mjs';
 
 const tarball = pack();
-const project = makeFolder('project');
+const project = installFixture('tools', tarball);
 const app = join(project, 'app.mjs');
 const tool = (name) => join(project, 'node_modules/.bin', name);
 const requireTool = createRequire(app);
 
-/** Returns all that it printed. It has to exit by itself, with code 0. */
-function outputOf(program, args, cwd = project) {
-  const env = { ...userEnv, NO_COLOR: '1' };
-  const { status, error, stdout, stderr } = spawnSync(program, args, { cwd, env, timeout: GIVE_UP_AFTER });
-  assert.equal(status, 0, `${program} ${args.join(' ')}: ${error ?? ''}\n${stdout}${stderr}`);
-  return `${stdout}${stderr}`;
-}
-
+const outputOf = (program, args, cwd = project) => runAsUser(program, args, cwd);
 const checkApp = (file) => assert.equal(outputOf(process.execPath, [file]), 'works\n');
 const checkMockTimers = (node) => outputOf(node, ['mock-timers.test.mjs']);
 
@@ -97,10 +86,6 @@ function checkRuntimes() {
   }
 }
 
-cpSync(join(root, '__test__/tools'), project, { recursive: true });
-for (const command of [['ci'], ['install', '--no-save', tarball]]) {
-  npm([...command, '--ignore-scripts', ...QUIETLY], { cwd: project, env: userEnv });
-}
 for (const check of [checkTestRunners, checkEsbuild, checkWebpack, checkPnpm, checkTypeScript, checkRuntimes]) {
   console.log(check.name);
   await check();

@@ -2,8 +2,8 @@ import { existsSync, readdirSync, statSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { root } from './commands.mjs';
 
-/** These need more than this build, and have check-tools.mjs and check-upgrade.mjs to run them. */
-const RUN_ELSEWHERE = ['tools', 'upgrade'];
+/** These need more than this build, and each has a script named check-FOLDER.mjs to run it. */
+const RUN_ELSEWHERE = ['bundlers', 'tools', 'upgrade'];
 
 function testsIn(path) {
   if (!statSync(path).isDirectory()) return path.endsWith('.test.mjs') ? [path] : [];
