@@ -5,8 +5,9 @@ import { spawn } from 'node:child_process';
 import { on, once } from 'node:events';
 import { existsSync, mkdirSync, readFileSync, renameSync, statSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
-import { createServer } from 'node:net';
 import { join, resolve } from 'node:path';
+import { promisify } from 'node:util';
+import { freePort } from '../__test__/support/ports.mjs';
 import { platforms } from './release/packages.mjs';
 import { GIVE_UP_AFTER, installFixture, makeFolder, pack, runAsUser, userEnv } from './scratch.mjs';
 
@@ -28,6 +29,7 @@ const installed = join(project, 'node_modules/spillway');
 const platform = platforms.find((each) => existsSync(join(installed, each.main)));
 const binary = join(installed, platform.main);
 const tool = (name) => join(project, 'node_modules/.bin', name);
+const requireTool = createRequire(main);
 const env = { ...userEnv, NO_COLOR: '1', NEXT_TELEMETRY_DISABLED: '1' };
 const node = (args, cwd = project) => runAsUser(process.execPath, args, cwd, env);
 
@@ -42,14 +44,6 @@ function assertWasm({ shared, ...rest }, ...patterns) {
 }
 
 const reportOf = (...args) => JSON.parse(node(['--no-warnings', ...args]));
-
-async function freePort() {
-  const server = createServer();
-  await once(server.listen(0, HOST), 'listening');
-  const { port } = server.address();
-  await once(server.close(), 'close');
-  return port;
-}
 
 /** Starts a server, and requests its one route once it has said that it has the port. */
 async function reportOfServer(args, cwd) {
@@ -115,7 +109,7 @@ function checkForeignBinary() {
 }
 
 function checkEsbuild() {
-  const { buildSync } = createRequire(main)('esbuild');
+  const { buildSync } = requireTool('esbuild');
   function build(outfile, options) {
     const { warnings } = buildSync({ entryPoints: [main], bundle: true, platform: 'node', outfile, ...options });
     assert.deepEqual(warnings, []);
@@ -132,6 +126,18 @@ function checkEsbuild() {
     console.log(`  minified ${format}: ${Math.round(size / 1000)} kB`);
     assert.ok(size <= MAX_BUNDLE_BYTES, `The bundle has ${size} bytes, and may have ${MAX_BUNDLE_BYTES}`);
   }
+}
+
+async function checkWebpack() {
+  async function build(path, options) {
+    const common = { mode: 'production', target: 'node', context: project, entry: main, output: { path } };
+    const stats = await promisify(requireTool('webpack'))({ ...common, ...options });
+    assert.ok(!stats.hasErrors() && !stats.hasWarnings(), stats.toString('errors-warnings'));
+    return join(path, 'main.js');
+  }
+  assertWasm(reportOf(await build(makeFolder('webpack'))), BUNDLED, /webpack/);
+  const external = { externalsType: 'commonjs', externals: /^spillway(\/|$)/ };
+  assertNative(reportOf(await build(join(project, 'webpack'), external)));
 }
 
 function checkVite() {
@@ -170,7 +176,7 @@ async function checkNext() {
 }
 
 // Next is last, since it moves the binary.
-for (const check of [checkFlags, checkForeignBinary, checkEsbuild, checkVite, checkNitro, checkNext]) {
+for (const check of [checkFlags, checkForeignBinary, checkEsbuild, checkWebpack, checkVite, checkNitro, checkNext]) {
   console.log(check.name);
   await check();
 }

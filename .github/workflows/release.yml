@@ -123,7 +123,7 @@ jobs:
           node-version: 24
       - run: rustup target add wasm32-unknown-unknown
       - run: npm ci --ignore-scripts
-      - run: npm run build
+      - run: npm run build -- --require-wasm
       - run: node scripts/declarations.mjs --check
       - run: npm run rehearse
       - uses: actions/download-artifact@v8

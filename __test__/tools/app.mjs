@@ -1,4 +1,4 @@
-// A small program, for bundlers, package managers and other runtimes. It has to exit by itself.
+// A small program, for package managers and other runtimes. It has to exit by itself.
 import assert from 'node:assert/strict';
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';

@@ -111,19 +111,22 @@ describe('a release', { concurrency: 2 }, () => {
       assert.deepEqual(optionalDependencies, Object.fromEntries(platforms.map(({ name }) => [name, '1.2.3'])));
     });
 
-    await t.test("a consumer gets one platform's package, and loads the addon from it", async () => {
+    await t.test("a consumer gets one platform's package, and runs on WebAssembly without it", async () => {
       const project = makeFolder();
       const modules = join(project, 'node_modules');
       writeFileSync(join(project, 'package.json'), '{ "private": true }');
       copyFileSync(join(root, 'scripts/consumer.mjs'), join(project, 'consumer.mjs'));
+      const backend = async () => (await run(project, [process.execPath, '-p', "require('spillway').backend"])).stdout;
       for (const command of [['install', main.name], ['ci']]) {
         await run(project, ['npm', ...command, '--no-audit']);
         await run(project, [process.execPath, 'consumer.mjs']);
+        assert.equal(await backend(), 'native\n');
         const binaries = readdirSync(modules, { recursive: true }).filter((path) => path.endsWith('.node'));
         assert.deepEqual(binaries, [join(local.name, local.main)]);
       }
       rmSync(join(modules, local.name), { recursive: true });
-      await assert.rejects(run(project, [process.execPath, 'consumer.mjs']), { stderr: /could not load its native/ });
+      await run(project, [process.execPath, 'consumer.mjs']);
+      assert.equal(await backend(), 'wasm\n');
     });
 
     await t.test('the same version with other contents is refused', async () => {
