@@ -35,6 +35,11 @@ const LEFT_OUT = [
     test: '200 000 pools dropped without closing give their memory back',
     inside: "It counts on all of a pool's finalizers running in one turn. Today's awaits them, with the same bound.",
   },
+  {
+    file: 'redis-tls.test.mjs',
+    test: "Node's own roots, which are not loaded before they are needed",
+    inside: "It replaces the `require` by which the package loads node:tls. Today's replaces `getBuiltinModule`.",
+  },
   { file: 'manual.test.mjs', inside: "It compares the repository's manual with its types." },
   {
     file: 'shared-key-retries.test.mjs',

@@ -25,7 +25,7 @@ describe('leases', redisSuite, () => {
     await called(task);
     assert.ok((await fleet.serverTime()) >= leaseEnd);
     await untilStats(limit, { running: 1, members: 1 });
-    assert.equal(await fleet.redis.command('HEXISTS', fleet.key('state'), `m${id}`), 0);
+    assert.equal(await fleet.redis.command('ZSCORE', fleet.key('leases'), id), null);
   });
 
   test('a killed waiter is passed over', async (t) => {

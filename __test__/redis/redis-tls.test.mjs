@@ -68,11 +68,8 @@ describe('whom TLS trusts', redisSuite, () => {
           tls.setDefaultCACertificates([ca]);
         } else {
           // The bundled roots cannot be changed.
-          const { prototype } = (await import('node:module')).Module;
-          const { require } = prototype;
-          prototype.require = function (id) {
-            return id === 'node:tls' ? { rootCertificates: [ca] } : require.call(this, id);
-          };
+          const { getBuiltinModule } = process;
+          process.getBuiltinModule = (id) => (id === 'node:tls' ? { rootCertificates: [ca] } : getBuiltinModule(id));
         }
         await redisLimit('db', { ...plain, url }).stats();
       },

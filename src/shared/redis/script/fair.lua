@@ -76,17 +76,22 @@ if limits.per_key and limits.per_key.is_fair then
     return start_of(key, order) + use_of(key, (record.weight or 0) + promised.weight, amount)
   end
 
-  function Fair.note_want(key)
+  -- A key gets its virtual time when its turn first comes, or the clock would move on while its member is on the way.
+  function Fair.note_turn(key, want)
     if totals.last_key and totals.last_key ~= key.name then totals.contested_at = now end
     totals.last_key = key.name
+    local fair = key.record.fair or { times = {}, order = want.order, charged_at = now }
+    if fair.times[want.order] then return end
+    fair.times = put(fair.times, want.order, start_of(key, want.order), MOST_ORDERS_OF_KEY)
+    fair.order, fair.kept_until, fair.is_new = fair.times[fair.order] and fair.order or want.order, kept_until, true
+    key.record.fair, key.is_changed = fair, true
   end
 
   function Fair.note_grant(key, want, rivals)
-    local order, start, times = want.order, start_of(key, want.order), key.record.fair and key.record.fair.times or {}
-    -- A stream of new keys would otherwise all start from one virtual time, and starve those that have used anything.
-    local pull = not times[order] and 1 / (1 + rivals) or nil
+    local fair, order, start = key.record.fair, want.order, start_of(key, want.order)
     totals.clocks = put(totals.clocks, order, max(totals.clocks[order] or 0, start), MOST_ORDERS)
-    key.record.fair = { times = put(times, order, start, MOST_ORDERS_OF_KEY), order = order, pull = pull, charged_at = now,
-      kept_until = kept_until }
+    fair.times[order], fair.order, fair.kept_until = start, order, kept_until
+    -- A stream of new keys would otherwise all start from one virtual time, and starve those that have used anything.
+    fair.pull, fair.is_new = fair.is_new and 1 / (1 + rivals), nil
   end
 end
