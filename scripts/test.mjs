@@ -14,7 +14,13 @@ import { run } from './commands.mjs';
 import { findTests } from './test-files.mjs';
 
 /** These are about shared limits throughout, or choose the build for themselves. */
-const NOT_ON_WASM = ['shared', 'redis', 'examples/example-redis-streams.test.mjs', 'package/wasm.test.mjs'];
+const NOT_ON_WASM = [
+  'shared',
+  'redis',
+  'examples/example-redis-streams.test.mjs',
+  'observe/dashboard.test.mjs',
+  'package/wasm.test.mjs',
+];
 
 function provideServer({ name, program, find, prefix, condaPackage, advice }) {
   if (find()) return;
