@@ -40,6 +40,11 @@ const LEFT_OUT = [
     test: "Node's own roots, which are not loaded before they are needed",
     inside: "It replaces the `require` by which the package loads node:tls. Today's replaces `getBuiltinModule`.",
   },
+  {
+    file: 'dashboard.test.mjs',
+    test: 'it tells idle from busy from choking, and on what',
+    changelog: 'panel says so when nothing holds a pool back',
+  },
   { file: 'manual.test.mjs', inside: "It compares the repository's manual with its types." },
   {
     file: 'shared-key-retries.test.mjs',

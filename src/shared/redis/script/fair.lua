@@ -76,10 +76,13 @@ if limits.per_key and limits.per_key.is_fair then
     return start_of(key, order) + use_of(key, (record.weight or 0) + promised.weight, amount)
   end
 
-  -- A key gets its virtual time when its turn first comes, or the clock would move on while its member is on the way.
-  function Fair.note_turn(key, want)
+  function Fair.note_want(key)
     if totals.last_key and totals.last_key ~= key.name then totals.contested_at = now end
     totals.last_key = key.name
+  end
+
+  -- A key gets its virtual time when it is first served, or the clock would move on while its member is on the way.
+  function Fair.note_turn(key, want)
     local fair = key.record.fair or { times = {}, order = want.order, charged_at = now }
     if fair.times[want.order] then return end
     fair.times = put(fair.times, want.order, start_of(key, want.order), MOST_ORDERS_OF_KEY)

@@ -115,6 +115,7 @@ if (call.wants and not answer.ignores_wants) or (totals.has_turns and not call.w
 
   local function take(waiter, want)
     local cost = want.cost or ONE_START
+    if Fair and want.weight > 0 then Fair.note_turn(key_of(want), want) end
     if waiter == caller then
       answer.granted = answer.granted or {}
       answer.granted[#answer.granted + 1] = want.number
@@ -169,7 +170,7 @@ if (call.wants and not answer.ignores_wants) or (totals.has_turns and not call.w
         return
       end
       local want = waiter.want
-      if Fair and want.weight > 0 then Fair.note_turn(key_of(want), want) end
+      if Fair then Fair.note_want(key_of(want)) end
       if want.key and Keys.blocks(waiter.member, want) then
         waiter.done[want.key], waiter.want = want.role, nil
         if waiter ~= caller then invite(waiter, now) end
