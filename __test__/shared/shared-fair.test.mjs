@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { caughtUp, hourly, onBothKinds, poolOn, running } from '../support/both-kinds.mjs';
+import { called } from '../support/fleet.mjs';
 import { until } from '../support/http.mjs';
 import { hold, range } from '../support/pools.mjs';
 import { freshLimit } from '../support/shared.mjs';
@@ -70,6 +71,21 @@ onBothKinds('a fair shared limit', (test) => {
     await caughtUp(a, b);
     holder.finish();
     assert.equal(countOf('urgent', await first(5)), 5);
+  });
+
+  const oneSlot = { concurrency: 1, perKey: { fair: true } };
+  test('lets no key go twice before one that has waited as long', oneSlot, async ({ a, b }, t) => {
+    const { send, first } = recorder(t);
+    const holder = await running(a.pool);
+    send(a.pool, 10, { key: 'flood' });
+    const slow = hold(a.pool, { key: 'slow' });
+    send(a.pool, 1, { key: 'quiet' });
+    await caughtUp(a, b);
+    holder.finish();
+    await called(slow);
+    for (let round = 0; round < 20; round++) await caughtUp(a, b);
+    slow.finish();
+    assert.deepEqual((await first(2)).sort(), ['flood', 'quiet']);
   });
 
   for (const fair of [true, false]) {

@@ -61,13 +61,25 @@ struct Key {
     share: f64,
     /// For each priority. The one that was granted last is last, and pays for what the key uses.
     virtual_times: Vec<(Rank, f64)>,
-    /// The part of its use that moves the clock, until its second grant. A stream of new keys would otherwise all start
-    /// from the same virtual time, and starve those that have used anything.
+    /// The part of its use that moves the clock until its second grant, if it had rivals at its first. A stream of new keys
+    /// would otherwise all start from the same virtual time, and starve those that have used anything.
     pull: f64,
+    /// It has had no grant since it got a virtual time.
+    is_new: bool,
     holding: Holding,
     /// When it was last charged for its slots.
     charged_at: Millis,
     turn: u64,
+}
+
+impl Key {
+    fn new(now: Millis) -> Self {
+        Self { share: 1.0, charged_at: now, ..Self::default() }
+    }
+
+    fn index_of(&self, rank: Rank) -> Option<usize> {
+        self.virtual_times.iter().position(|(other, _)| *other == rank)
+    }
 }
 
 #[derive(Default)]
@@ -113,14 +125,13 @@ impl Fair {
     }
 
     /// The key that goes next, and the account whose turn it is for that key.
-    pub(super) fn next(&self, now: Millis) -> Option<(Name, AccountId)> {
+    pub(super) fn next(&mut self, now: Millis) -> Option<(Name, AccountId)> {
+        self.enrol_rivals(now);
         let standings = self.rivals.of_highest_priority().map(|(rank, name, turn, account)| {
-            let key = self.keys.get(&name);
-            let unpaid = key.map_or(0.0, |Key { holding, charged_at, share, .. }| {
-                let of_slots = self.resource.of_slots(holding.weight, now - charged_at + PENDING_SLOT_TIME);
-                (of_slots + self.resource.of_spending(holding.starts, &holding.cost)) / share
-            });
-            (Rank::of(self.virtual_time(key, rank) + unpaid), turn.max(key.map_or(0, |key| key.turn)), name, account)
+            let key @ Key { holding, charged_at, share, .. } = &self.keys[&name];
+            let of_slots = self.resource.of_slots(holding.weight, now - charged_at + PENDING_SLOT_TIME);
+            let unpaid = (of_slots + self.resource.of_spending(holding.starts, &holding.cost)) / share;
+            (Rank::of(self.virtual_time(name, rank) + unpaid), turn.max(key.turn), name, account)
         });
         standings.min().map(|(.., name, account)| (name, account))
     }
@@ -133,17 +144,16 @@ impl Fair {
             return;
         }
         self.charge(name, 0.0, now);
-        let time = self.virtual_time(self.keys.get(&name), rank);
-        let key = self.keys.entry(name).or_default();
+        let time = self.virtual_time(name, rank);
+        let key = self.keys.entry(name).or_insert_with(|| Key::new(now));
         let share = want.key().map_or(1.0, |key| {
             key.overrides.as_ref().and_then(|overrides| overrides.share).unwrap_or(self.default_share)
         });
         (key.share, key.turn, key.charged_at) = (share.max(SMALLEST_SHARE), turn, now);
-        let known = key.virtual_times.iter().position(|(other, _)| *other == rank);
-        let dropped = known.or((key.virtual_times.len() == MOST_RANKS_OF_KEY).then_some(0));
-        dropped.map(|index| key.virtual_times.remove(index));
+        key.index_of(rank).map(|index| key.virtual_times.remove(index));
         key.virtual_times.push((rank, time));
-        key.pull = if known.is_some() { 0.0 } else { 1.0 / self.rivals.of_highest_priority().count().max(1) as f64 };
+        let keys = if std::mem::take(&mut key.is_new) { self.rivals.of_highest_priority().count() } else { 0 };
+        key.pull = if keys > 1 { 1.0 / keys as f64 } else { 0.0 };
         if self.clocks.len() == MOST_RANKS && !self.clocks.contains_key(&rank) {
             self.clocks.pop_first();
         }
@@ -159,7 +169,7 @@ impl Fair {
     /// Takes what a key holds from now on, or without a key, what the whole limit holds.
     pub fn hold(&mut self, name: Name, mut holding: Holding, now: Millis) {
         self.charge(name, 0.0, now);
-        let key = self.keys.entry(name).or_insert_with(|| Key { share: 1.0, charged_at: now, ..Key::default() });
+        let key = self.keys.entry(name).or_insert_with(|| Key::new(now));
         match name {
             Some(_) => self.keyed.replace(&key.holding, &holding),
             None => holding.subtract(&self.keyed),
@@ -177,11 +187,24 @@ impl Fair {
         self.clocks.entry(*rank).and_modify(|clock| *clock += (step * key.pull).max(0.0));
     }
 
+    /// A key starts from the clock as it stands when the key first competes. If it followed the clock until it was served,
+    /// keys that have had a turn would go before it.
+    fn enrol_rivals(&mut self, now: Millis) {
+        for (rank, name, ..) in self.rivals.of_highest_priority() {
+            let key = self.keys.entry(name).or_insert_with(|| Key::new(now));
+            if key.index_of(rank).is_none() {
+                key.virtual_times.drain(..(key.virtual_times.len() + 1).saturating_sub(MOST_RANKS_OF_KEY));
+                key.virtual_times.insert(0, (rank, self.clocks.get(&rank).copied().unwrap_or(0.0)));
+                key.is_new = true;
+            }
+        }
+    }
+
     /// A key may lag a little, so that it can make up for the moments in which its pools had no free slot.
-    fn virtual_time(&self, key: Option<&Key>, rank: Rank) -> f64 {
+    fn virtual_time(&self, name: Name, rank: Rank) -> f64 {
         let clock = self.clocks.get(&rank).copied().unwrap_or(0.0);
-        let lagging = key.and_then(|key| {
-            let (_, time) = key.virtual_times.iter().find(|(other, _)| *other == rank)?;
+        let lagging = self.keys.get(&name).and_then(|key| {
+            let (_, time) = key.virtual_times[key.index_of(rank)?];
             Some(time.max(clock - SHORTEST_LAG.max(self.resource.interval() / 4.0) / key.share))
         });
         lagging.unwrap_or(clock)

@@ -131,8 +131,8 @@ impl Accounts {
     }
 
     /// The want to be served now, with its pool and its index. Only fair shares make that another than `next_want`.
-    pub fn choose_want(&self, now: Millis) -> Option<(AccountId, usize, Want)> {
-        let Some(fair) = self.fair.as_ref().filter(|_| self.index.retries().next().is_none()) else {
+    pub fn choose_want(&mut self, now: Millis) -> Option<(AccountId, usize, Want)> {
+        let Some(fair) = self.fair.as_mut().filter(|_| self.index.retries().next().is_none()) else {
             return self.next_want().map(|(id, want)| (id, 0, want));
         };
         let (name, id) = fair.next(now)?;

@@ -69,9 +69,19 @@ if limits.per_key and limits.per_key.is_fair then
     end
   end
 
+  -- A key starts from the clock as it stands when the key first competes. If it followed the clock until it was served,
+  -- keys that have had a turn would go before it.
+  local function enrol(key, order)
+    local fair = key.record.fair or { times = {}, order = order, charged_at = now }
+    fair.times = put(fair.times, order, start_of(key, order), MOST_ORDERS_OF_KEY)
+    fair.order, fair.kept_until, fair.is_new = fair.times[fair.order] and fair.order or order, kept_until, true
+    key.record.fair, key.is_changed = fair, true
+  end
+
   -- What is reserved or promised counts too, and a slot as if it had been held for a millisecond more.
   function Fair.time_of(key, order)
     local record, promised = key.record, key.promised
+    if not (record.fair and record.fair.times[order]) then enrol(key, order) end
     local amount = scarce and ((record.reserved or NONE)[scarce_name] or 0) + (promised.amounts[scarce_name] or 0)
     return start_of(key, order) + use_of(key, (record.weight or 0) + promised.weight, amount)
   end
@@ -81,20 +91,11 @@ if limits.per_key and limits.per_key.is_fair then
     totals.last_key = key.name
   end
 
-  -- A key gets its virtual time when it is first served, or the clock would move on while its member is on the way.
-  function Fair.note_turn(key, want)
-    local fair = key.record.fair or { times = {}, order = want.order, charged_at = now }
-    if fair.times[want.order] then return end
-    fair.times = put(fair.times, want.order, start_of(key, want.order), MOST_ORDERS_OF_KEY)
-    fair.order, fair.kept_until, fair.is_new = fair.times[fair.order] and fair.order or want.order, kept_until, true
-    key.record.fair, key.is_changed = fair, true
-  end
-
   function Fair.note_grant(key, want, rivals)
     local fair, order, start = key.record.fair, want.order, start_of(key, want.order)
     totals.clocks = put(totals.clocks, order, max(totals.clocks[order] or 0, start), MOST_ORDERS)
     fair.times[order], fair.order, fair.kept_until = start, order, kept_until
     -- A stream of new keys would otherwise all start from one virtual time, and starve those that have used anything.
-    fair.pull, fair.is_new = fair.is_new and 1 / (1 + rivals), nil
+    fair.pull, fair.is_new = fair.is_new and rivals > 0 and 1 / (1 + rivals) or nil, nil
   end
 end

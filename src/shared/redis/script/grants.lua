@@ -115,7 +115,6 @@ if (call.wants and not answer.ignores_wants) or (totals.has_turns and not call.w
 
   local function take(waiter, want)
     local cost = want.cost or ONE_START
-    if Fair and want.weight > 0 then Fair.note_turn(key_of(want), want) end
     if waiter == caller then
       answer.granted = answer.granted or {}
       answer.granted[#answer.granted + 1] = want.number
@@ -124,7 +123,8 @@ if (call.wants and not answer.ignores_wants) or (totals.has_turns and not call.w
       totals.held, totals.queued = totals.held + want.weight, totals.queued - started
       add_amounts(me.reserved, cost, 1)
       add_amounts(totals.reserved, cost, 1)
-      if Fair and want.weight > 0 then Fair.note_grant(key_of(want), want, #turns + #waiter.wants - waiter.first) end
+      local rivals = #turns - (me.turn and 1 or 0) + #waiter.wants - waiter.first
+      if Fair and want.weight > 0 then Fair.note_grant(key_of(want), want, rivals) end
       if want.key then Keys.grant(want) end
     else
       promised_weight = promised_weight + want.weight
