@@ -1,6 +1,8 @@
+import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
 import { assertUnavailable } from '../support/connecting.mjs';
 import { called, redisSuite, startFleet } from '../support/fleet.mjs';
+import { until } from '../support/http.mjs';
 import { hold } from '../support/pools.mjs';
 
 const setRights = (fleet, ...rules) => fleet.redis.command('ACL', 'SETUSER', 'default', ...rules);
@@ -34,7 +36,9 @@ describe('a command that the server refuses is named, with the remedy', redisSui
     hold(waiter.pool);
     await fleet.untilInLine(1);
     task.finish();
-    await assertUnavailable(holder, /server refuses PUBLISH.* in a script/);
+    // The outage ends with the next call that has nobody to tell.
+    await until(() => holder.errors.length > 0);
+    assert.match(holder.errors[0].message, /server refuses PUBLISH.* in a script/);
   });
 
   for (const rule of ['resetkeys', 'resetchannels']) {
