@@ -13,7 +13,7 @@ import { Ids } from './names/ids.js';
 import { Keys, NO_KEY } from './names/keys.js';
 import { Kinds } from './names/kinds.js';
 import { QuotaNames } from './names/quota-names.js';
-import type { Observer, RunInfo, SharedHandle, SharingPool } from './ports.js';
+import type { LoggedCall, Observer, RunInfo, SharedHandle, SharingPool } from './ports.js';
 import { remaindersOf } from './names/remainders.js';
 import { checkRequirements } from './requirements.js';
 import { Runs } from './task/runs.js';
@@ -45,8 +45,8 @@ export class Core implements PoolEntry, SharingPool, Step {
   readonly onActivity: PoolEntry['onActivity'];
   /** The open batches that `idle` waits for, even while they have no item. */
   busyBatches = 0;
-  /** That of the attempt that was called last. Only `Bill` reads it. */
-  latestBill: unknown;
+  /** The calls that were logged last, all at one time. Only a coarse or fake clock gives more than one. */
+  latestCalls: LoggedCall[] = [];
   readonly #events: (() => void)[] = [];
 
   constructor(settings: Settings, shared?: SharedHandle, observe?: (core: Core) => Observer) {

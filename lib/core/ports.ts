@@ -24,6 +24,14 @@ export interface RunInfo {
   readonly lastError: unknown;
 }
 
+/** An attempt's call, as the scheduler has logged it against the quotas. */
+export interface LoggedCall {
+  readonly key: string | undefined;
+  readonly calledAt: number | undefined;
+  /** For each quota: the estimate, less any refund. */
+  costAtCall(): number[];
+}
+
 /** A pool's events. */
 export interface Observer {
   readonly wantsRecords: boolean;

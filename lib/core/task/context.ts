@@ -26,19 +26,19 @@ export class Context implements TaskContext {
 
   /** A getter, so that it may be destructured. */
   get charge(): (cost: Cost) => void {
-    return this.#billing('charge(cost)', Bill.prototype.charge);
+    return this.#billing('charge', 'charge(cost)');
   }
 
   get reportRemaining(): (amounts: Cost) => void {
-    return this.#billing('reportRemaining(amounts)', Bill.prototype.reportRemaining);
+    return this.#billing('reportRemaining', 'reportRemaining(amounts)');
   }
 
-  #billing(name: string, method: (this: Bill, amounts: Cost) => void): (amounts: Cost) => void {
+  #billing(method: 'charge' | 'reportRemaining', name: string): (amounts: Cost) => void {
     const payee = this.#payee;
     return (given) => {
       try {
         const amounts = checkCost(given, name);
-        if (payee instanceof Bill) method.call(payee, amounts);
+        if (payee instanceof Bill) payee[method](amounts);
         else payee.check(amounts);
       } catch (error) {
         throw asBadCharge(error);
