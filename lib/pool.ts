@@ -38,12 +38,15 @@ import {
   checkSignal,
   checkString,
   checkTask,
+  namesWithout,
   rejected,
 } from './options/check.js';
+import { parseCooldown } from './options/cooldown.js';
+import { parseKeyOption } from './options/keys.js';
 import { checkConcurrency, checkMaxQueue, checkRate } from './options/limits.js';
 import { parseSettings } from './options/pool.js';
 import { checkQuotas } from './options/quotas.js';
-import { parseCooldown, parseKeyOption, parseRetry } from './options/retry.js';
+import { parseRetry } from './options/retry.js';
 import { parseTaskOptions, TASK_OPTIONS, type CheckedOptions } from './options/task.js';
 import type { Windows } from './protocol.js';
 import { checkShared } from './shared/handle.js';
@@ -69,7 +72,7 @@ import type {
 const MAP: Form = { options: MAP_OPTIONS, allowAsync: true };
 const SETTLED: Form = { options: SETTLED_OPTIONS, allowAsync: false };
 const STREAM: Form = { options: STREAM_OPTIONS, allowAsync: true };
-const PERMIT_OPTIONS = new Set([...TASK_OPTIONS].filter((name) => name !== 'retry'));
+const PERMIT_OPTIONS = namesWithout(TASK_OPTIONS, 'retry');
 const READY_OPTIONS = new Set(['signal']);
 const INSPECT_OPTIONS = new Set(['limit']);
 const CLOSE_OPTIONS = new Set(['grace']);

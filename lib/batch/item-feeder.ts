@@ -2,7 +2,7 @@ import type { Newcomer, TaskEntry } from '../core/bridge/entries.js';
 import { scheduleCall } from '../core/loop/ready.js';
 import { type KeyAndCost, keyAndCostOf } from '../core/requirements.js';
 import { Run } from '../core/task/run.js';
-import { checkNotAsync, checkString, checkWeight } from '../options/check.js';
+import { checkCount, checkNotAsync, checkString } from '../options/check.js';
 import { checkCost } from '../options/quotas.js';
 import type { CheckedOptions } from '../options/task.js';
 import { type Blocker, Outcome, type Rejection, Remaining } from '../protocol.js';
@@ -159,7 +159,9 @@ export class ItemFeeder<I> implements Feeder<I> {
     const { weightOf, keyOf, costOf } = plan;
     const value = item.value as never;
     try {
-      const weight = weightOf ? checkWeight(checkNotAsync('weight', 'a number', weightOf(value))) : options.weight;
+      const weight = weightOf
+        ? checkCount('weight', checkNotAsync('weight', 'a number', weightOf(value)))
+        : options.weight;
       const key = keyOf ? checkString('key', checkNotAsync('key', 'a string', keyOf(value))) : options.key;
       const cost = costOf ? checkCost(checkNotAsync('cost', 'amounts', costOf(value))) : options.cost;
       item.key = key;

@@ -3,7 +3,8 @@
 import type { RetryOptions, TaskContext, TaskOptions } from 'spillway';
 import type { CooldownScope } from '../internal.js';
 import { checkVerdict } from '../options/check.js';
-import { COOLDOWN_MAX_DELAY, exactPause, type RetryPolicy } from '../options/retry.js';
+import { exactPause } from '../options/cooldown.js';
+import { COOLDOWN_MAX_DELAY, type RetryPolicy } from '../options/retry.js';
 import { notify } from '../warnings.js';
 import { Download } from './download.js';
 import { pauseOf, remainingOf } from './headers.js';

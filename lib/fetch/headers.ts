@@ -1,6 +1,6 @@
 // What a response's headers say of the server's limits. Nonsense says nothing.
 import type { Cost } from 'spillway';
-import { exactPause } from '../options/retry.js';
+import { exactPause } from '../options/cooldown.js';
 import type { Client } from './settings.js';
 
 /** A longer pause is a mistake, such as an instant in epoch seconds. */

@@ -1,7 +1,17 @@
 // The arguments of `limitFetch`, and what its `options` hook returns.
 import type { Pool, TaskOptions } from 'spillway';
 import { CLIENT, type ClientPort, type CooldownScope } from '../internal.js';
-import { checkChoice, checkHook, checkNotAsync, checkOptions, describe, wrongType } from '../options/check.js';
+import {
+  checkChoice,
+  checkHook,
+  checkNotAsync,
+  checkOptions,
+  describe,
+  isRecord,
+  namesWithout,
+  wrongType,
+} from '../options/check.js';
+import { COOLDOWN_SCOPES } from '../options/cooldown.js';
 import { TASK_OPTIONS } from '../options/task.js';
 
 export interface FetchSettings {
@@ -36,8 +46,7 @@ export interface Client {
 }
 
 const NAMES = new Set(['options', 'remaining', 'cooldown', 'fetch']);
-const COOLDOWNS = { key: 'key', pool: 'pool', shared: 'shared' } as const;
-const REQUEST_OPTIONS = new Set([...TASK_OPTIONS].filter((name) => name !== 'signal'));
+const REQUEST_OPTIONS = namesWithout(TASK_OPTIONS, 'signal');
 const HEADER_NAME = /^[\w!#$%&'*+.^`|~-]+$/;
 
 /** @internal */
@@ -63,7 +72,7 @@ export function checkChosen(chosen: TaskOptions): TaskOptions {
 }
 
 function checkCooldown(port: ClientPort, value: unknown): CooldownScope {
-  const scope = checkChoice('cooldown', value, COOLDOWNS);
+  const scope = checkChoice('cooldown', value, COOLDOWN_SCOPES);
   const since = `set on the pool, since \`cooldown\` is '${scope}'`;
   if (scope === 'key' && !port.hasKeys) throw wrongType('perKey', since, undefined);
   if (scope === 'shared' && !port.isShared) throw wrongType('shared', since, undefined);
@@ -71,9 +80,7 @@ function checkCooldown(port: ClientPort, value: unknown): CooldownScope {
 }
 
 function parseRemaining(port: ClientPort, value: unknown): Client['remaining'] {
-  if (typeof value !== 'object' || value === null || Symbol.iterator in value) {
-    throw wrongType('remaining', 'an object with a header for each quota', value);
-  }
+  if (!isRecord(value)) throw wrongType('remaining', 'an object with a header for each quota', value);
   return Object.entries(value).map(([quota, header]: [string, unknown]) => {
     if (typeof header !== 'string' || !HEADER_NAME.test(header)) {
       throw wrongType(`remaining.${quota}`, 'the name of a header', header);

@@ -1,7 +1,7 @@
 // The task options that a server chooses for each request.
 import { types } from 'node:util';
 import type { TaskOptions } from 'spillway';
-import { checkOptions, wrongType } from '../options/check.js';
+import { checkOptions, namesWithout, wrongType } from '../options/check.js';
 import { TASK_OPTIONS } from '../options/task.js';
 
 /** The task options that apply to a request. */
@@ -13,7 +13,7 @@ const LEFT_OUT: Record<Exclude<keyof TaskOptions, keyof RequestOptions>, true> =
   timeout: true,
   signal: true,
 };
-const REQUEST_OPTIONS = new Set([...TASK_OPTIONS].filter((name) => !(name in LEFT_OUT)));
+const REQUEST_OPTIONS = namesWithout(TASK_OPTIONS, ...Object.keys(LEFT_OUT));
 
 export function checkChosen(chosen: RequestOptions): RequestOptions {
   // It is refused below, and nobody will await it.

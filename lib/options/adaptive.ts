@@ -1,5 +1,5 @@
 import type { AdaptiveOptions } from '../types.js';
-import { checkHook, checkLimit, checkOptions, wrongNumber } from './check.js';
+import { checkCount, checkHook, checkLimit, checkOptions, wrongNumber } from './check.js';
 
 const NAMES = new Set(['min', 'max', 'isOverload']);
 
@@ -7,7 +7,7 @@ export function parseAdaptive(options: AdaptiveOptions | undefined): AdaptiveOpt
   if (options === undefined) return undefined;
   checkOptions('adaptive', options, NAMES);
   const { min, max, isOverload } = options;
-  if (!Number.isSafeInteger(min) || min < 1) throw wrongNumber('adaptive.min', 'a whole number from 1', min);
+  checkCount('adaptive.min', min);
   return { min, max: checkLimit('adaptive.max', max, min), isOverload: checkHook('adaptive.isOverload', isOverload) };
 }
 

@@ -29,18 +29,6 @@ export function parsePlan<I>(
   defaults: CheckedOptions,
   known: ReadonlySet<string>,
 ): Plan {
-  if (options === undefined)
-    return {
-      options: defaults,
-      weightOf: undefined,
-      keyOf: undefined,
-      costOf: undefined,
-      concurrency: Infinity,
-      onProgress: undefined,
-      drains: false,
-      ordered: false,
-      buffer: undefined,
-    };
   const weightOf = typeof options?.weight === 'function' ? options.weight : undefined;
   const keyOf = typeof options?.key === 'function' ? options.key : undefined;
   const costOf = typeof options?.cost === 'function' ? options.cost : undefined;

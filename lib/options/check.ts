@@ -20,9 +20,9 @@ export function checkLimit(name: string, value: unknown, least: number): number 
   throw wrongNumber(name, `a whole number from ${least}, or Infinity`, value);
 }
 
-export function checkWeight(value: unknown): number {
+export function checkCount(name: string, value: unknown): number {
   if (Number.isSafeInteger(value) && (value as number) >= 1) return value as number;
-  throw wrongNumber('weight', 'a whole number from 1', value);
+  throw wrongNumber(name, 'a whole number from 1', value);
 }
 
 export function checkDuration(name: string, value: unknown): number {
@@ -33,6 +33,11 @@ export function checkDuration(name: string, value: unknown): number {
 export function checkTimeout(name: string, value: unknown): number {
   if (typeof value === 'number' && value > 0) return value;
   throw wrongNumber(name, 'a number of milliseconds above 0, or Infinity', value);
+}
+
+export function checkInterval(name: string, value: unknown): number {
+  if (typeof value === 'number' && value > 0 && value < Infinity) return value;
+  throw wrongNumber(name, 'a finite number of milliseconds above 0', value);
 }
 
 export function checkFinite(name: string, value: unknown, least = -Infinity): number {
@@ -93,6 +98,11 @@ export function checkSignal(value: unknown): AbortSignal | undefined {
   throw wrongType('signal', 'an AbortSignal', value);
 }
 
+/** A Map or an array is none, since its entries would be passed over in silence. */
+export function isRecord(value: unknown): value is object {
+  return typeof value === 'object' && value !== null && !(Symbol.iterator in value);
+}
+
 /** A misspelt option would otherwise turn a bound off in silence. */
 export function checkOptions(name: string, value: unknown, known: ReadonlySet<string>): void {
   if (typeof value !== 'object' || value === null || Array.isArray(value)) throw wrongType(name, 'an object', value);
@@ -101,6 +111,10 @@ export function checkOptions(name: string, value: unknown, known: ReadonlySet<st
       throw new TypeError(`Expected \`${name}\` to hold only ${[...known].join(', ')}, got unknown option \`${key}\``);
     }
   }
+}
+
+export function namesWithout(names: ReadonlySet<string>, ...leftOut: string[]): ReadonlySet<string> {
+  return new Set([...names].filter((name) => !leftOut.includes(name)));
 }
 
 /** For methods that return a Promise, and so reject on bad arguments. */

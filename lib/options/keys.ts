@@ -1,5 +1,5 @@
 import type { KeyLimits, PoolOptions } from '../types.js';
-import { checkBoolean, checkHook, checkLimit, checkNotAsync, checkOptions, wrongNumber } from './check.js';
+import { checkBoolean, checkHook, checkLimit, checkNotAsync, checkOptions, checkString, wrongNumber } from './check.js';
 import { checkRate } from './limits.js';
 import { checkQuotas } from './quotas.js';
 
@@ -10,22 +10,23 @@ export interface FullKeyLimits extends KeyLimits {
   readonly share: number;
 }
 
+export type LimitsFor = (key: string) => unknown;
+
 export interface KeyPolicy {
   readonly defaults: FullKeyLimits;
   readonly isFair: boolean;
-  readonly limitsFor: ((key: string) => unknown) | undefined;
+  readonly limitsFor: LimitsFor | undefined;
 }
 
-const LIMIT_NAMES = new Set(['concurrency', 'maxQueue', 'rate', 'quotas', 'share']);
-const POLICY_NAMES = new Set([...LIMIT_NAMES, 'fair', 'limitsFor']);
+export const KEY_LIMIT_OPTIONS = new Set(['concurrency', 'maxQueue', 'rate', 'quotas', 'share']);
+export const PER_KEY_OPTIONS = new Set([...KEY_LIMIT_OPTIONS, 'fair', 'limitsFor']);
+const KEY_OPTIONS = new Set(['key']);
 const NO_LIMITS: FullKeyLimits = { concurrency: Infinity, maxQueue: Infinity, share: 1 };
 
 export function parseKeyPolicy(perKey: PoolOptions['perKey']): KeyPolicy | undefined {
   if (perKey === undefined) return undefined;
-  checkOptions('perKey', perKey, POLICY_NAMES);
+  checkPerKey(perKey, PER_KEY_OPTIONS);
   const { fair = false, limitsFor } = perKey;
-  // A setting that went missing would otherwise turn the only bound off in silence.
-  if (Object.keys(perKey).join() === 'concurrency') checkLimit('perKey.concurrency', perKey.concurrency, 1);
   return {
     defaults: parseLimits('perKey', perKey, NO_LIMITS),
     isFair: checkBoolean('perKey.fair', fair),
@@ -35,10 +36,28 @@ export function parseKeyPolicy(perKey: PoolOptions['perKey']): KeyPolicy | undef
 
 /** Calls the user's hook. */
 export function limitsOf(key: string, { defaults, limitsFor }: KeyPolicy): FullKeyLimits {
-  const overrides = checkNotAsync('perKey.limitsFor', 'limits or undefined', limitsFor?.(key));
-  if (overrides === undefined) return defaults;
-  checkOptions('perKey.limitsFor()', overrides, LIMIT_NAMES);
-  return parseLimits('perKey.limitsFor()', overrides as KeyLimits, defaults);
+  const overrides = limitsFor && askLimitsFor(key, limitsFor, KEY_LIMIT_OPTIONS);
+  return overrides === undefined ? defaults : parseLimits('perKey.limitsFor()', overrides, defaults);
+}
+
+/** Checks what a pool's `perKey` and a shared limit's have in common. */
+export function checkPerKey(perKey: KeyLimits, known: ReadonlySet<string>): void {
+  checkOptions('perKey', perKey, known);
+  // A setting that went missing would otherwise turn the only bound off in silence.
+  if (Object.keys(perKey).join() === 'concurrency') checkLimit('perKey.concurrency', perKey.concurrency, 1);
+}
+
+/** Calls the user's hook, and checks the names in its answer. The values are left to the caller. */
+export function askLimitsFor(key: string, limitsFor: LimitsFor, known: ReadonlySet<string>): KeyLimits | undefined {
+  const overrides = checkNotAsync('perKey.limitsFor', 'limits or undefined', limitsFor(key));
+  if (overrides !== undefined) checkOptions('perKey.limitsFor()', overrides, known);
+  return overrides as KeyLimits | undefined;
+}
+
+/** For the methods whose only option is `key`. */
+export function parseKeyOption(options: { key?: string | undefined } = {}): string | undefined {
+  checkOptions('options', options, KEY_OPTIONS);
+  return options.key === undefined ? undefined : checkString('key', options.key);
 }
 
 export function checkShare(name: string, share: number): number {

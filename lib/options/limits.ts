@@ -1,6 +1,6 @@
 // The checks that pools and shared limits have in common.
 import type { Rate } from '../types.js';
-import { checkLimit, checkOptions, wrongNumber, wrongType } from './check.js';
+import { checkInterval, checkLimit, checkOptions, wrongNumber, wrongType } from './check.js';
 
 export type CheckedRate = Readonly<{ limit: number; interval: number; burst?: number }>;
 
@@ -21,9 +21,7 @@ export function checkRate(rate: Rate | undefined, name = 'rate'): CheckedRate | 
   checkOptions(name, rate, RATE_OPTIONS);
   const { limit, interval, burst } = rate;
   checkLimit(`${name}.limit`, limit, 1);
-  if (!Number.isFinite(interval) || interval <= 0) {
-    throw wrongNumber(`${name}.interval`, 'a finite number of milliseconds above 0', interval);
-  }
+  checkInterval(`${name}.interval`, interval);
   if (burst === undefined) return Object.freeze({ limit, interval });
   if (!Number.isFinite(burst) || burst <= 0 || burst > limit) {
     throw wrongNumber(`${name}.burst`, `a finite number above 0, up to \`limit\` (${limit})`, burst);

@@ -1,28 +1,21 @@
 // Quotas and costs as users write them: by name.
-import type { Cost } from '../types.js';
-import { checkFinite, wrongType } from './check.js';
+import type { Cost, Rate } from '../types.js';
+import { checkFinite, isRecord, wrongType } from './check.js';
 import { type CheckedRate, checkRate } from './limits.js';
 
 type CheckedQuotas = Readonly<Record<string, CheckedRate>>;
 
-/** A copy, so that a later change to the user's object does nothing. */
-function checkRecord<T>(name: string, value: unknown, check: (name: string, each: never) => T): Record<string, T> {
-  if (typeof value !== 'object' || value === null || Array.isArray(value) || Symbol.iterator in value) {
-    throw wrongType(name, 'an object with a property for each quota', value);
-  }
-  const given = Object.entries(value).filter(([, each]) => each !== undefined);
-  return Object.fromEntries(given.map(([quota, each]) => [quota, check(`${name}.${quota}`, each as never)]));
-}
-
+/** Returns a copy, so that a later change to the user's object does nothing. */
 export function checkQuotas(name: string, quotas: unknown): CheckedQuotas | undefined {
   if (quotas === undefined) return undefined;
-  return Object.freeze(checkRecord(name, quotas, (each, rate) => checkRate(rate, each))) as CheckedQuotas;
+  if (!isRecord(quotas)) throw wrongType(name, 'an object with a property for each quota', quotas);
+  const given = Object.entries(quotas).filter(([, rate]) => rate !== undefined);
+  const checked = given.map(([quota, rate]) => [quota, checkRate(rate as Rate, `${name}.${quota}`)] as const);
+  return Object.freeze(Object.fromEntries(checked)) as CheckedQuotas;
 }
 
 export function checkCost(cost: unknown, name = 'cost'): Cost {
-  if (typeof cost !== 'object' || cost === null || Symbol.iterator in cost) {
-    throw wrongType(name, 'an object with an amount for each quota', cost);
-  }
+  if (!isRecord(cost)) throw wrongType(name, 'an object with an amount for each quota', cost);
   const copy: Record<string, unknown> = { ...cost };
   for (const quota in copy) {
     const amount = copy[quota];

@@ -7,14 +7,12 @@ import {
   checkFinite,
   checkHook,
   checkLimit,
-  checkNotAsync,
   checkOptions,
-  checkString,
-  wrongNumber,
   wrongType,
 } from './check.js';
+import { COOLDOWN_SCOPES } from './cooldown.js';
 
-/** The default `maxDelay` of a policy that has a cooldown. */
+/** The default `maxDelay` of a policy that has a cooldown. A server may well ask for a pause of a minute. */
 export const COOLDOWN_MAX_DELAY = 120_000;
 
 export interface RetryPolicy {
@@ -30,14 +28,11 @@ export interface RetryPolicy {
 }
 
 const NAMES = new Set(['retries', 'delay', 'factor', 'maxDelay', 'jitter', 'when', 'after', 'cooldown', 'holdSlot']);
-const KEY_OPTIONS = new Set(['key']);
-const COOLDOWNS = { key: 'key', pool: 'pool', shared: 'shared' } as const;
 
 export function parseRetry(value: number | RetryOptions): RetryPolicy | undefined {
   const options = typeof value === 'object' ? value : { retries: checkLimit('retry', value, 0) };
   checkOptions('retry', options, NAMES);
   const { retries, delay = 100, factor = 2, jitter = true, holdSlot = true, when, after, cooldown } = options;
-  // Those who set a cooldown are told to wait by the minute.
   const { maxDelay = cooldown === undefined ? 30_000 : COOLDOWN_MAX_DELAY } = options;
   const policy = {
     retries: checkLimit('retry.retries', retries, 0),
@@ -48,7 +43,7 @@ export function parseRetry(value: number | RetryOptions): RetryPolicy | undefine
     holdSlot: checkBoolean('retry.holdSlot', holdSlot),
     when: checkHook('retry.when', when) ?? isWorthRetrying,
     after: checkHook('retry.after', after),
-    cooldown: cooldown === undefined ? undefined : checkChoice('retry.cooldown', cooldown, COOLDOWNS),
+    cooldown: cooldown === undefined ? undefined : checkChoice('retry.cooldown', cooldown, COOLDOWN_SCOPES),
   };
   if (cooldown !== undefined && after === undefined)
     throw wrongType('retry.after', 'a function, since `retry.cooldown` is set', after);
@@ -70,35 +65,4 @@ export function isBadCharge(error: unknown): boolean {
 /** Retrying a refusal would add to the overload that caused it. */
 function isWorthRetrying(error: unknown): boolean {
   return !isRefusal(error) && !isBadCharge(error);
-}
-
-export function parseCooldown(
-  duration: unknown,
-  options?: { key?: string | undefined },
-): { pause: number; key: string | undefined } {
-  return { pause: checkCooldown(duration), key: parseKeyOption(options) };
-}
-
-export function parseKeyOption(options: { key?: string | undefined } = {}): string | undefined {
-  checkOptions('options', options, KEY_OPTIONS);
-  return options.key === undefined ? undefined : checkString('key', options.key);
-}
-
-function checkCooldown(duration: unknown): number {
-  const pause = typeof duration === 'object' ? undefined : exactPause(duration);
-  if (pause !== undefined && pause < Infinity) return pause;
-  throw wrongNumber('duration', 'a finite number of milliseconds from 0, or a Retry-After header', duration);
-}
-
-/** Reads what `after` returned as milliseconds, if it is usable. */
-export function exactPause(after: unknown): number | undefined {
-  checkNotAsync('retry.after', 'milliseconds or a Retry-After header', after);
-  if (typeof after === 'number') return after >= 0 ? after : undefined;
-  if (typeof after !== 'string') return undefined;
-  const text = after.trim();
-  if (/^\d+(\.\d+)?$/.test(text)) return Number(text) * 1000;
-  // Date.parse finds a date in almost anything, such as '-5'. The oldest HTTP format leaves its GMT unsaid.
-  if (!/\d:\d\d:\d\d/.test(text)) return undefined;
-  const instant = Date.parse(/:\d\d \d{4}$/.test(text) ? `${text} GMT` : text);
-  return Number.isNaN(instant) ? undefined : Math.max(0, instant - Date.now());
 }

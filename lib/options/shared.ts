@@ -2,16 +2,15 @@
 import type { Declaration, SharedQuota, SharedRules, SharedUpdate } from '../binding.js';
 import type { SharedKeyLimits, SharedLimit, SharedLimitOptions } from '../shared/types.js';
 import { MOST_QUOTAS } from '../protocol.js';
-import { checkBoolean, checkHook, checkLimit, checkNotAsync, checkOptions } from './check.js';
-import { checkShare } from './keys.js';
+import { checkBoolean, checkHook, checkLimit, checkOptions, namesWithout } from './check.js';
+import { askLimitsFor, checkPerKey, checkShare, KEY_LIMIT_OPTIONS, type LimitsFor, PER_KEY_OPTIONS } from './keys.js';
 import { checkConcurrency, checkRate } from './limits.js';
 import { checkQuotas } from './quotas.js';
 
 export const SHARED_OPTIONS = new Set(['concurrency', 'rate', 'quotas', 'perKey']);
-const KEY_LIMITS = new Set(['concurrency', 'rate', 'quotas', 'share']);
-const PER_KEY = new Set([...KEY_LIMITS, 'fair', 'limitsFor']);
-
-export type LimitsFor = (key: string) => unknown;
+// Waiters are in their pools' queues, so a shared limit has no `maxQueue`.
+const SHARED_KEY_LIMIT_OPTIONS = namesWithout(KEY_LIMIT_OPTIONS, 'maxQueue');
+const SHARED_PER_KEY_OPTIONS = namesWithout(PER_KEY_OPTIONS, 'maxQueue');
 
 /** One word that no script or separator can mistake, whatever the user's name holds. */
 export function quotaWord(name: string): string {
@@ -44,17 +43,13 @@ export function parseUpdate(options: Parameters<SharedLimit['update']>[0]): Shar
 
 /** Calls the user's hook. A concurrency of 0 stands for the default. */
 export function overridesOf(key: string, limitsFor: LimitsFor): SharedRules | undefined {
-  const overrides = checkNotAsync('perKey.limitsFor', 'limits or undefined', limitsFor(key));
-  if (overrides === undefined) return undefined;
-  checkOptions('perKey.limitsFor()', overrides, KEY_LIMITS);
-  return parseRules('perKey.limitsFor().', overrides as SharedKeyLimits, 0);
+  const overrides = askLimitsFor(key, limitsFor, SHARED_KEY_LIMIT_OPTIONS);
+  return overrides && parseRules('perKey.limitsFor().', overrides, 0);
 }
 
 function parsePerKey(perKey: NonNullable<SharedLimitOptions['perKey']>): SharedRules {
-  checkOptions('perKey', perKey, PER_KEY);
+  checkPerKey(perKey, SHARED_PER_KEY_OPTIONS);
   checkHook('perKey.limitsFor', perKey.limitsFor);
-  // A setting that went missing would otherwise turn the only bound off in silence.
-  if (Object.keys(perKey).join() === 'concurrency') checkLimit('perKey.concurrency', perKey.concurrency, 1);
   const { fair = false } = perKey;
   return { ...parseRules('perKey.', perKey), fair: checkBoolean('perKey.fair', fair) };
 }

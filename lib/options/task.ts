@@ -2,13 +2,13 @@ import { types } from 'node:util';
 import { now } from '../clock.js';
 import type { Cost, TaskOptions } from '../types.js';
 import {
+  checkCount,
   checkDuration,
   checkFinite,
   checkOptions,
   checkSignal,
   checkString,
   checkTimeout,
-  checkWeight,
   wrongNumber,
 } from './check.js';
 import { checkCost } from './quotas.js';
@@ -70,7 +70,7 @@ export function parseTaskOptions(
     retry: retry === undefined ? defaults.retry : parseRetry(retry),
     signal: checkSignal(signal),
     kind: kind === undefined ? 'default' : checkString('kind', kind),
-    weight: weight === undefined ? 1 : checkWeight(weight),
+    weight: weight === undefined ? 1 : checkCount('weight', weight),
     key: key === undefined ? undefined : checkString('key', key),
     cost: cost === undefined ? undefined : checkCost(cost),
     id: id === undefined ? undefined : checkString('id', id),

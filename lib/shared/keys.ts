@@ -1,7 +1,8 @@
 // Keys as a shared limit knows them.
 import type { Membership, SharedQuota, SharedRules } from '../binding.js';
 import { digestOf } from '../core/names/lookup.js';
-import { type LimitsFor, overridesOf } from '../options/shared.js';
+import type { LimitsFor } from '../options/keys.js';
+import { overridesOf } from '../options/shared.js';
 import type { SharedKeySettings } from '../protocol.js';
 
 /** A key's name is the same in every process, has a fixed size, and contains nothing of the user's text. */

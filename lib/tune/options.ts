@@ -2,6 +2,7 @@ import {
   checkDuration,
   checkFinite,
   checkHook,
+  checkInterval,
   checkOptions,
   checkSignal,
   checkTimeout,
@@ -23,9 +24,7 @@ export function parseAdviceOptions(options: AdviceOptions, known = ADVICE_OPTION
 export function parseTuneOptions(options: TuneOptions) {
   const advice = parseAdviceOptions(options, TUNE_OPTIONS);
   const { limits, duration = DEFAULTS.duration, timeout = DEFAULTS.timeout, signal, onStep } = options;
-  if (!Number.isFinite(duration) || duration <= 0) {
-    throw wrongNumber('duration', 'a finite number of milliseconds above 0', duration);
-  }
+  checkInterval('duration', duration);
   return {
     ...advice,
     limits: limits === undefined ? undefined : parseLimits(limits),

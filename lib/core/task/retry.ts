@@ -1,5 +1,6 @@
 import { checkVerdict } from '../../options/check.js';
-import { exactPause, type RetryPolicy } from '../../options/retry.js';
+import { exactPause } from '../../options/cooldown.js';
+import type { RetryPolicy } from '../../options/retry.js';
 
 export interface RetryPlan {
   wantsRetry: boolean;
