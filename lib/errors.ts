@@ -130,6 +130,19 @@ export function isRefusal(error: unknown): boolean {
   return error instanceof PoolError && !error.started && error.code !== 'TASK_TIMEOUT';
 }
 
+const badCharges = new WeakSet<Error>();
+
+/** @internal Marks an error of `charge` or `reportRemaining`. The call is paid for, and another would end the same way. */
+export function asBadCharge(error: unknown): unknown {
+  if (error instanceof Error) badCharges.add(error);
+  return error;
+}
+
+/** @internal */
+export function isBadCharge(error: unknown): boolean {
+  return badCharges.has(error as Error);
+}
+
 /** @internal */
 export type ErrorDetails = NonNullable<ConstructorParameters<typeof PoolError>[1]>;
 

@@ -1,4 +1,4 @@
-import { isRefusal } from '../errors.js';
+import { isBadCharge, isRefusal } from '../errors.js';
 import type { RetryOptions } from '../types.js';
 import {
   checkBoolean,
@@ -48,18 +48,6 @@ export function parseRetry(value: number | RetryOptions): RetryPolicy | undefine
   if (cooldown !== undefined && after === undefined)
     throw wrongType('retry.after', 'a function, since `retry.cooldown` is set', after);
   return retries === 0 && cooldown === undefined ? undefined : policy;
-}
-
-const badCharges = new WeakSet<Error>();
-
-/** For an error of `charge`. The call has been made and paid for by then, and another would end the same way. */
-export function asBadCharge(error: unknown): unknown {
-  if (error instanceof Error) badCharges.add(error);
-  return error;
-}
-
-export function isBadCharge(error: unknown): boolean {
-  return badCharges.has(error as Error);
 }
 
 /** Retrying a refusal would add to the overload that caused it. */

@@ -1,5 +1,5 @@
+import { asBadCharge } from '../../errors.js';
 import { checkCost } from '../../options/quotas.js';
-import { asBadCharge } from '../../options/retry.js';
 import type { Cost, TaskContext } from '../../types.js';
 import type { QuotaNames } from '../names/quota-names.js';
 import { Bill } from './bill.js';

@@ -1,8 +1,7 @@
 // What a task's error says of the downstream, as the user's hooks see it.
-import { isRefusal } from '../../errors.js';
+import { isBadCharge, isRefusal } from '../../errors.js';
 import type { BreakerPolicy } from '../../options/breaker.js';
 import { checkVerdict } from '../../options/check.js';
-import { isBadCharge } from '../../options/retry.js';
 import type { AdaptiveOptions, TaskContext } from '../../types.js';
 import { notify } from '../../warnings.js';
 
