@@ -46,9 +46,9 @@ export class ArrayFeeder<I> implements Feeder<I> {
     const count = Math.min(left, batch.room() - this.#promised, LONGEST_FEED);
     if (count <= 0) return this.request.decline(left > 0 ? Remaining.Later : Remaining.Nothing);
     const { weight, key, cost } = batch.options;
-    const load = { keyUpdate: undefined, amounts: cost && batch.core.quotas.amountsOf(cost) };
+    const needs = { keyUpdate: undefined, amounts: cost && batch.core.quotas.amountsOf(cost) };
     this.#promised += count;
-    this.request.feed(count, count < left ? Remaining.AtOnce : Remaining.Nothing, weight, key, load);
+    this.request.feed(count, count < left ? Remaining.AtOnce : Remaining.Nothing, weight, key, needs);
   }
 
   /** A run that has kept its slot will come for another item. */

@@ -10,7 +10,7 @@ import { errorFor } from '../core/task/failures.js';
 import type { Parent } from '../core/task/nesting.js';
 import { Run } from '../core/task/run.js';
 import { isAborted, unwatchSignal, watchSignal } from '../core/task/signals.js';
-import { count, kindOf } from '../core/task/submission.js';
+import { changePriority, count, kindOf } from '../core/task/submission.js';
 import type { PoolError } from '../errors.js';
 import type { Plan } from '../options/batch.js';
 import type { CheckedOptions } from '../options/task.js';
@@ -156,14 +156,7 @@ export abstract class Batch<I> extends AsyncResource implements Fed<I>, BatchEnt
   }
 
   setPriority(priority: number): boolean {
-    const { options } = this;
-    const { bridge } = this.core;
-    if (this.id === NO_ID) return false;
-    // First, since the move may start items.
-    this.options = { ...options, priority };
-    bridge.send.setPriority(now(), this.id, true, priority);
-    if (bridge.affected === 0) this.options = options;
-    return bridge.affected > 0;
+    return changePriority(this, this.id, true, priority);
   }
 
   prepare(run: Run): boolean {

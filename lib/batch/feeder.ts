@@ -66,7 +66,7 @@ export class ReadRequest {
     remaining: Remaining,
     weight: number,
     key: string | undefined,
-    load: KeyAndCost,
+    needs: KeyAndCost,
     entry?: Newcomer & TaskEntry,
   ): void {
     const { core, id } = this.batch;
@@ -75,8 +75,8 @@ export class ReadRequest {
     this.#isAwaited = remaining === Remaining.AtOnce;
     const send = entry === undefined ? core.bridge.send : core.bridge.sendTask(entry);
     const keyId = core.keys?.intern(key) ?? NO_KEY;
-    const keyUpdate = core.keys?.ifNew(keyId, load.keyUpdate);
-    send.feed(now(), id, count, entry === undefined, remaining, weight, keyId, load.amounts, keyUpdate);
+    const keyUpdate = core.keys?.ifNew(keyId, needs.keyUpdate);
+    send.feed(now(), id, count, entry === undefined, remaining, weight, keyId, needs.amounts, keyUpdate);
   }
 
   /** Answers that there is no item now. The request stands. */

@@ -11,7 +11,7 @@ import { ReadRequest, type Fed, type Feeder, type Item } from './feeder.js';
 import type { Reader } from './reader.js';
 
 /** An item that has failed already waits for no key and no quota. */
-const NO_LOAD: KeyAndCost = { keyUpdate: undefined, amounts: [] };
+const NEEDS_NOTHING: KeyAndCost = { keyUpdate: undefined, amounts: [] };
 
 /** An item that has been read, and has not been called. */
 class WaitingItem<I> implements Item<I>, Newcomer, TaskEntry {
@@ -147,10 +147,10 @@ export class ItemFeeder<I> implements Feeder<I> {
   #take(value: I): void {
     const batch = this.#batch;
     const item = new WaitingItem(batch, this, this.taken++, value);
-    const load = batch.isHalted ? NO_LOAD : this.#describe(item);
+    const needs = batch.isHalted ? NEEDS_NOTHING : this.#describe(item);
     this.#waiting.add(item);
     const remaining = this.#reader.isAsync ? Remaining.Later : Remaining.AtOnce;
-    this.request.feed(1, remaining, item.weight, item.fault === undefined ? item.key : undefined, load, item);
+    this.request.feed(1, remaining, item.weight, item.fault === undefined ? item.key : undefined, needs, item);
   }
 
   /** Calls the user's hooks, any of which may stop the batch. */
@@ -165,13 +165,13 @@ export class ItemFeeder<I> implements Feeder<I> {
       const key = keyOf ? checkString('key', checkNotAsync('key', 'a string', keyOf(value))) : options.key;
       const cost = costOf ? checkCost(checkNotAsync('cost', 'amounts', costOf(value))) : options.cost;
       item.key = key;
-      const load = this.#batch.isHalted ? NO_LOAD : keyAndCostOf(core, key, cost);
+      const needs = this.#batch.isHalted ? NEEDS_NOTHING : keyAndCostOf(core, key, cost);
       item.weight = weight;
       item.cost = cost;
-      return load;
+      return needs;
     } catch (error) {
       item.fault = { error };
-      return NO_LOAD;
+      return NEEDS_NOTHING;
     }
   }
 }

@@ -61,7 +61,7 @@ class Mapping<I, R> extends Collecting<I, R> {
 
 class Settling<I, R> extends Collecting<I, PromiseSettledResult<R>> {
   protected onItem(index: number, _item: I, fulfilled: boolean, value: unknown): void {
-    this.store(index, settledResult(fulfilled, value));
+    this.store(index, fulfilled ? { status: 'fulfilled', value: value as R } : { status: 'rejected', reason: value });
   }
 
   /** The rest of the source is still needed, to give each item its entry. */
@@ -97,10 +97,6 @@ class Settling<I, R> extends Collecting<I, PromiseSettledResult<R>> {
     const entries = this.firstEntries(length);
     this.resolve(this.withStacks(entries, entries));
   }
-}
-
-export function settledResult<R>(fulfilled: boolean, value: unknown): PromiseSettledResult<R> {
-  return fulfilled ? { status: 'fulfilled', value: value as R } : { status: 'rejected', reason: value };
 }
 
 export function map<I, R>(core: Core, work: Work<I>): Promise<R[]> {

@@ -37,10 +37,7 @@ export function parseWork<I>(
   const oneByOne = asksForKey || (plan.weightOf ?? plan.keyOf ?? plan.costOf) !== undefined;
   const size = sizeOf(items);
   // Last, so that bad arguments leave the source untouched.
-  const reader = new Reader(items, {
-    allowAsync: form.allowAsync,
-    oneByOne,
-  });
+  const reader = new Reader(items, { allowAsync: form.allowAsync, oneByOne });
   return { plan, mapper, reader, size };
 }
 

@@ -15,7 +15,7 @@ import { errorFor } from './failures.js';
 import { findParent, Parent } from './nesting.js';
 import { type Job, Run } from './run.js';
 import { abortReason, isAborted, unwatchSignal, watchSignal } from './signals.js';
-import { count, kindOf } from './submission.js';
+import { changePriority, count, kindOf } from './submission.js';
 
 export type Callback = (value: never) => void;
 
@@ -51,8 +51,8 @@ export class TaskJob extends AsyncResource implements Job, Movable, Newcomer, Ta
   submit(): void {
     const { core, options } = this;
     const { signal } = options;
-    const load = core.keys === undefined && options.cost === undefined ? NO_KEY_OR_COST : this.load();
-    if (load === undefined) return;
+    const needs = core.keys === undefined && options.cost === undefined ? NO_KEY_OR_COST : this.keyAndCost();
+    if (needs === undefined) return;
     if (signal !== undefined) {
       if (isAborted(signal)) return this.endUnsent(Outcome.Cancelled, abortReason(signal));
       watchSignal(signal, this);
@@ -60,11 +60,11 @@ export class TaskJob extends AsyncResource implements Job, Movable, Newcomer, Ta
     const parent = (this.link = findParent(core));
     const backlog = parent === undefined ? core.backlogLimit?.noteNewcomer() : undefined;
     const key = core.keys?.intern(options.key) ?? NO_KEY;
-    const keyUpdate = core.keys?.ifNew(key, load.keyUpdate);
+    const keyUpdate = core.keys?.ifNew(key, needs.keyUpdate);
     const isUrgent = isNewSpell();
     core.bridge
       .sendTask(this)
-      .submit(now(), options, kindOf(this), options.weight, key, parent?.task, load.amounts, backlog, keyUpdate);
+      .submit(now(), options, kindOf(this), options.weight, key, parent?.task, needs.amounts, backlog, keyUpdate);
     if (isUrgent) hurry();
   }
 
@@ -95,14 +95,7 @@ export class TaskJob extends AsyncResource implements Job, Movable, Newcomer, Ta
   }
 
   setPriority(priority: number): boolean {
-    const { options } = this;
-    const { bridge } = this.core;
-    if (this.id === NO_ID) return false;
-    // First, since the move may start it.
-    this.options = { ...options, priority };
-    bridge.send.setPriority(now(), this.id, false, priority);
-    if (bridge.affected === 0) this.options = options;
-    return bridge.affected > 0;
+    return changePriority(this, this.id, false, priority);
   }
 
   invoke(_run: Run, context: Context): unknown {
@@ -147,7 +140,7 @@ export class TaskJob extends AsyncResource implements Job, Movable, Newcomer, Ta
   }
 
   /** Undefined if `limitsFor` or the cost has ended the task. An aborted task asks for neither. */
-  private load(): KeyAndCost | undefined {
+  private keyAndCost(): KeyAndCost | undefined {
     const { key, cost, signal } = this.options;
     try {
       return isAborted(signal) ? NO_KEY_OR_COST : keyAndCostOf(this.core, key, cost);
