@@ -1,5 +1,6 @@
 // The gauges and counters that both exporters publish, and the rule that keeps one pool's series apart from another's.
 import type { Metrics } from './internal.js';
+import { CIRCUITS } from './observe/names.js';
 import { describe } from './options/check.js';
 
 /** Each label, and its name as an OpenTelemetry attribute. A task's key is never one: there is no bound on keys. */
@@ -61,8 +62,6 @@ const ofShared =
   (read: (shared: NonNullable<Metrics['shared']>) => Point[]) =>
   ({ shared }: Metrics): Point[] =>
     shared ? read(shared).map((point) => ({ shared: shared.name, ...point })) : [];
-
-const BREAKER_STATES = ['closed', 'open', 'half-open'] as const;
 
 export const SERIES: readonly Series[] = [
   {
@@ -218,7 +217,7 @@ export const SERIES: readonly Series[] = [
     unit: '{breaker}',
     help: '1 for the state that the breaker is in, and 0 for the others.',
     read: ({ breaker }) =>
-      breaker ? BREAKER_STATES.map((state) => ({ state, value: Number(state === breaker.state) })) : [],
+      breaker ? CIRCUITS.map((state) => ({ state, value: Number(state === breaker.state) })) : [],
   },
   {
     nature: 'level',

@@ -12,7 +12,7 @@ import { type LimitsFor, parseKeyOption } from '../options/keys.js';
 import { parseUpdate, quotaOfWord, quotaWord } from '../options/shared.js';
 import type { SharedKeySettings } from '../protocol.js';
 import { emitSafely, warn } from '../warnings.js';
-import { KeyOverrides, nameOf } from './keys.js';
+import { KeyOverrides, sharedNameOf } from './keys.js';
 import type { RedisLimitEvents, SharedLimit } from './types.js';
 
 type Stats = Awaited<ReturnType<SharedLimit['stats']>>;
@@ -95,7 +95,7 @@ export class LimitHandle extends EventEmitter<RedisLimitEvents> implements Share
   async remaining(options?: { key?: string | undefined }): Promise<Remainders> {
     const key = parseKeyOption(options);
     this.#checkOpen();
-    const [name, rules] = key === undefined ? [] : [nameOf(key), this.#overrides.rulesOf(key)];
+    const [name, rules] = key === undefined ? [] : [sharedNameOf(key), this.#overrides.rulesOf(key)];
     const { balances = [] } = await this.#request((id) => this.#membership.remaining(id, name, rules));
     return remaindersOf(balances.map(({ quota, ...rest }) => ({ quota: quota && quotaOfWord(quota), ...rest })));
   }
@@ -117,7 +117,7 @@ export class LimitHandle extends EventEmitter<RedisLimitEvents> implements Share
     return this.#overrides.limitsFor !== undefined;
   }
 
-  describeKey(key: string, name: SharedKeySettings['name'] = nameOf(key)): SharedKeySettings {
+  describeKey(key: string, name: SharedKeySettings['name'] = sharedNameOf(key)): SharedKeySettings {
     return { name, overrides: this.#overrides.of(key) };
   }
 
@@ -171,7 +171,7 @@ export class LimitHandle extends EventEmitter<RedisLimitEvents> implements Share
     this.#checkOpen();
     if (key === undefined) return undefined;
     if (!this.hasKeys) throw wrongType('perKey', 'set on the shared limit, since a cooldown has a `key`', undefined);
-    return nameOf(key);
+    return sharedNameOf(key);
   }
 
   /** What was submitted earlier in this tick comes before the request, and what is submitted after its answer knows of it. */

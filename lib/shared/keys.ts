@@ -6,7 +6,7 @@ import { overridesOf } from '../options/shared.js';
 import type { SharedKeySettings } from '../protocol.js';
 
 /** A key's name is the same in every process, has a fixed size, and contains nothing of the user's text. */
-export function nameOf(key: string): number[] {
+export function sharedNameOf(key: string): number[] {
   const digest = digestOf(key);
   return [digest.readUIntBE(0, 6), digest.readUIntBE(6, 6)];
 }

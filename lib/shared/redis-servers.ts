@@ -1,9 +1,9 @@
 // The options that say where Redis is and how to get in: `url`, `sentinel`, `ca` and `tls`.
 import type { Servers } from '../binding.js';
-import { checkOptions, wrongType } from '../options/check.js';
+import { wrongType } from '../options/check.js';
 import { parseTls } from './redis-tls.js';
 import { parseUrl, type RedisUrl } from './redis-url.js';
-import { wrongSecret } from './secrets.js';
+import { checkSecretOptions, wrongSecret } from './secrets.js';
 import type { RedisLimitOptions } from './types.js';
 
 const SENTINEL_OPTIONS = new Set(['name', 'username', 'password']);
@@ -50,8 +50,7 @@ function checkAgreement(urls: RedisUrl[]): RedisUrl {
 }
 
 function parseSentinel(sentinel: NonNullable<RedisLimitOptions['sentinel']>): NonNullable<Servers['sentinel']> {
-  if (typeof sentinel !== 'object' || Array.isArray(sentinel)) throw wrongSecret('sentinel', 'an object', sentinel);
-  checkOptions('sentinel', sentinel, SENTINEL_OPTIONS);
+  checkSecretOptions('sentinel', sentinel, SENTINEL_OPTIONS);
   const { name, username = '', password = '' } = sentinel;
   if (typeof name !== 'string' || name === '') throw wrongType('sentinel.name', 'a string that is not empty', name);
   if (typeof username !== 'string') throw wrongSecret('sentinel.username', 'a string', username);

@@ -1,8 +1,8 @@
 // The options `ca` and `tls`. The addon reads the certificates themselves.
 import { readFileSync } from 'node:fs';
 import type { Servers } from '../binding.js';
-import { checkBoolean, checkOptions } from '../options/check.js';
-import { wrongSecret } from './secrets.js';
+import { checkBoolean } from '../options/check.js';
+import { checkSecretOptions, wrongSecret } from './secrets.js';
 import type { RedisLimitOptions } from './types.js';
 
 const TLS_OPTIONS = new Set(['cert', 'key', 'rejectUnauthorized']);
@@ -11,8 +11,7 @@ const PRIVATE_KEY = /-----BEGIN (RSA |EC )?PRIVATE KEY-----/;
 
 /** `isInsecure` says that the URL asks for no verification. */
 export function parseTls({ ca, tls = {} }: RedisLimitOptions, isInsecure: boolean): NonNullable<Servers['tls']> {
-  if (typeof tls !== 'object' || Array.isArray(tls)) throw wrongSecret('tls', 'an object', tls);
-  checkOptions('tls', tls, TLS_OPTIONS);
+  checkSecretOptions('tls', tls, TLS_OPTIONS);
   const { cert, key, rejectUnauthorized = !isInsecure } = tls;
   const verifies = checkBoolean('tls.rejectUnauthorized', rejectUnauthorized);
   return {
