@@ -1,5 +1,5 @@
+import { asBadCharge } from '../../errors.js';
 import { checkCost } from '../../options/quotas.js';
-import { asBadCharge } from '../../options/retry.js';
 import type { Cost, TaskContext } from '../../types.js';
 import type { QuotaNames } from '../names/quota-names.js';
 import { Bill } from './bill.js';
@@ -26,19 +26,19 @@ export class Context implements TaskContext {
 
   /** A getter, so that it may be destructured. */
   get charge(): (cost: Cost) => void {
-    return this.#billing('charge(cost)', Bill.prototype.charge);
+    return this.#billing('charge', 'charge(cost)');
   }
 
   get reportRemaining(): (amounts: Cost) => void {
-    return this.#billing('reportRemaining(amounts)', Bill.prototype.reportRemaining);
+    return this.#billing('reportRemaining', 'reportRemaining(amounts)');
   }
 
-  #billing(name: string, method: (this: Bill, amounts: Cost) => void): (amounts: Cost) => void {
+  #billing(method: 'charge' | 'reportRemaining', name: string): (amounts: Cost) => void {
     const payee = this.#payee;
     return (given) => {
       try {
         const amounts = checkCost(given, name);
-        if (payee instanceof Bill) method.call(payee, amounts);
+        if (payee instanceof Bill) payee[method](amounts);
         else payee.check(amounts);
       } catch (error) {
         throw asBadCharge(error);
