@@ -105,7 +105,17 @@ export class PoolError extends Error {
     this.statusCode = value;
   }
 }
+
+// A process may have several copies of this class: Next bundles one for pages and one for route handlers.
+const BRAND = Symbol.for('spillway.PoolError');
 Object.assign(PoolError.prototype, { name: 'PoolError', expose: true });
+Object.defineProperty(PoolError.prototype, BRAND, { value: true });
+Object.defineProperty(PoolError, Symbol.hasInstance, {
+  value(this: unknown, value: unknown): boolean {
+    if (this !== PoolError) return Function.prototype[Symbol.hasInstance].call(this, value);
+    return typeof value === 'object' && value !== null && BRAND in value;
+  },
+});
 
 const CODES: Partial<Record<Reason, PoolErrorCode>> = {
   [Reason.QueueFull]: 'QUEUE_FULL',

@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { createRequire } from 'node:module';
 import { test } from 'node:test';
 import { PoolError } from 'spillway';
 import { hold, makePool } from '../support/pools.mjs';
@@ -23,6 +24,18 @@ for (const [code, statusCode] of Object.entries(statuses)) {
     assert.notEqual(error.message, '');
   });
 }
+
+test('a PoolError from another copy of spillway is one too, and a subclass stays narrower', () => {
+  const require = createRequire(import.meta.url);
+  delete require.cache[require.resolve('spillway')];
+  const copy = require('spillway');
+  assert.notEqual(copy.PoolError, PoolError);
+  class Narrower extends PoolError {}
+  const errors = [new copy.PoolError('EVICTED'), new PoolError('EVICTED'), new Narrower('EVICTED')];
+  const others = [Object.assign(new Error(), { name: 'PoolError' }), null, undefined, 'PoolError'];
+  const among = (kind) => [...errors, ...others].filter((value) => value instanceof kind);
+  assert.deepEqual([among(PoolError), among(copy.PoolError), among(Narrower)], [errors, errors, [errors[2]]]);
+});
 
 test('a PoolError keeps its details, and names its pool', () => {
   const error = new PoolError('EVICTED', { pool: 'uploads', started: true, retryAfterMs: 40 });
