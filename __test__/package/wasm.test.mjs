@@ -112,6 +112,14 @@ describe('pools run on WebAssembly, and a shared limit says how to get the addon
     assertRefuses(runProbe(folder, flags), 'ERR_DLOPEN_DISABLED', /--allow-addons/);
   });
 
+  test('where Deno has not allowed it', (t) => {
+    const folder = install(t);
+    const mock = join(folder, '../../deno.cjs');
+    writeFileSync(mock, "globalThis.Deno = { build: {}, permissions: { querySync: () => ({ state: 'prompt' }) } };");
+    for (const name of binaries) rmSync(join(folder, name));
+    assertRefuses(runProbe(folder, [`--require=${mock}`]), 'ENOENT', /--allow-ffi and --allow-read/);
+  });
+
   test('when the binary is for another platform', (t) => {
     const folder = install(t);
     binaries.forEach((name, index) => renameSync(join(folder, name), join(folder, `spillway.other-${index}.node`)));

@@ -3,6 +3,7 @@
 import type * as Fs from 'node:fs';
 import type * as Module from 'node:module';
 import type * as Path from 'node:path';
+import { deno } from './deno.js';
 import type { Build } from './types.js';
 
 /** Throws if there is none, if it may not be loaded, or in a bundle that has no `require` or `__dirname`. */
@@ -75,6 +76,8 @@ function platformName(): string {
 
 /** It asks about this process and not the system, which may have both C libraries. */
 function hasGlibc(): boolean {
+  // Deno would ask for one more permission for each of the ways below.
+  if (deno !== undefined) return deno.build.env !== 'musl';
   try {
     return /\/libc(\.so\.6|-2\.\d+\.so)/.test(
       (require('node:fs') as typeof Fs).readFileSync('/proc/self/maps', 'latin1'),

@@ -1,8 +1,11 @@
 // Says why the addon did not load, and what to do about it.
 import type * as Fs from 'node:fs';
+import { deno } from './deno.js';
 
 const ALLOW =
   'Node does not allow addons here. Start it without --no-addons, and with --allow-addons if it has --permission.';
+
+const ALLOW_IN_DENO = 'Deno does not allow addons here. Start it with --allow-ffi and --allow-read.';
 
 const UNBUNDLE =
   'It has been bundled, and a bundle cannot hold the addon. Keep spillway out of the bundle, and deploy node_modules:\n' +
@@ -23,6 +26,8 @@ const REINSTALL =
 export function explain(error: unknown): string {
   const { code, message } = error as NodeJS.ErrnoException;
   if (code === 'ERR_DLOPEN_DISABLED') return ALLOW;
+  if (['ffi', 'read'].some((name) => deno && deno.permissions.querySync({ name }).state !== 'granted'))
+    return ALLOW_IN_DENO;
   if (code !== 'ERR_DLOPEN_FAILED' && isBundled()) return UNBUNDLE;
   if (code === 'ENOENT') return `${message}. ${REINSTALL}`;
   if (code !== 'ERR_DLOPEN_FAILED') return `The addon could not be loaded: ${message}`;
