@@ -34,6 +34,14 @@ for (const [scope, options] of Object.entries({ 'a pool': (limits) => limits, 'a
       assert.deepEqual([mostWithin(100), mostWithin(6000), times.at(-1) < 24_000], [5, 60, true]);
     });
 
+    test('a backlog pauses for its burst only once', async (t) => {
+      const { clock, starts, submit } = timedPool(t, options({ rate: { limit: 60, interval: 6000, burst: 5 } }));
+      range(240).forEach(() => submit('call', { key }));
+      await clock.advance(30_000);
+      const afterPauses = timesOf(starts).filter((at, index, times) => at - times[index - 1] > 150);
+      assert.deepEqual(afterPauses, [6000]);
+    });
+
     const quotas = { tokens: { limit: 1000, interval: 1000, burst: 100 } };
     async function play(t, costs, real) {
       const { clock, starts, submit } = timedPool(t, { concurrency: 1, ...options({ quotas }) });

@@ -256,8 +256,8 @@ impl Window {
     }
 
     fn forget_before(&mut self, now: Millis, interval: Millis) {
-        while let Some(Entry { amount, .. }) = self.entries.front().copied().filter(|entry| entry.to + interval <= now)
-        {
+        while let Some(Entry { to, amount, .. }) = self.entries.front().copied().filter(|it| it.to + interval <= now) {
+            self.rate.inspect(|rate| self.buckets.spill(*rate, to + interval, rate.limit as f64 - self.logged));
             self.entries.pop_front();
             self.subtract(amount);
         }

@@ -59,3 +59,31 @@ fn owing_delays_nothing_that_stays_within_the_limit() {
         assert_eq!(drain(window, rate, seed, 100.0), drain(Window::default(), rate, seed, 100.0));
     }
 }
+
+/// Starts each amount as soon as the window lets it, for ten intervals. Returns the times and the amounts.
+fn drain_backlog(rate: Rate, seed: u64, most: f64) -> Vec<(Millis, f64)> {
+    let (mut window, mut random, mut now) = (Window::default(), Rng::with_seed(seed), 0.0);
+    window.set_rate(Some(rate), now);
+    let start = || {
+        let amount = (random.f64() * most).ceil();
+        while let Some(at) = window.opens_for(amount) {
+            now = at;
+            window.advance(now);
+        }
+        window.log_amount(now, amount);
+        (now, amount)
+    };
+    std::iter::repeat_with(start).take_while(|(at, _)| *at < 10.0 * rate.interval).collect()
+}
+
+#[test]
+fn a_backlog_pauses_once_for_its_burst_and_loses_no_more_than_a_task_in_an_interval() {
+    for (seed, (burst, most)) in (0..).zip([(60.0, 1.0), (60.0, 10.0), (300.0, 20.0), (600.0, 1.0), (600.0, 50.0)]) {
+        let starts = drain_backlog(Rate { limit: 600, interval: 60_000.0, burst: Some(burst) }, seed, most);
+        let pauses = starts.windows(2).filter(|pair| pair[1].0 - pair[0].0 > 250.0 * most);
+        let ends: Vec<_> = pauses.map(|pair| (pair[1].0 / 60_000.0).round()).collect();
+        assert_eq!(ends, [1.0], "with a burst of {burst} and costs up to {most}");
+        let used: f64 = starts.iter().map(|(_, amount)| amount).sum();
+        assert!(used >= 10.0 * (600.0 - most), "{used} with a burst of {burst} and costs up to {most}");
+    }
+}

@@ -22,6 +22,16 @@ impl Log {
         self.uses.retain(|_| rate.is_some());
     }
 
+    /// Drops what has left the window, which tells the buckets how full it was.
+    fn advance(&mut self, now: Millis) {
+        let Some(rate) = self.rate else { return };
+        while let Some(leaves_at) = self.uses.first().map(|it| it.0 + rate.interval).filter(|at| *at <= now) {
+            let logged: f64 = self.uses.iter().filter(|it| it.0 < NEVER).map(|it| it.1).sum();
+            self.buckets.spill(rate, leaves_at, rate.limit as f64 - logged);
+            self.uses.remove(0);
+        }
+    }
+
     pub fn add(&mut self, at: Millis, amount: f64, task: TaskId) {
         if self.rate.is_some() && amount > 0.0 {
             self.uses.insert(self.uses.partition_point(|it| it.0 <= at), (at, amount, task));
@@ -78,6 +88,10 @@ impl Meter {
             log.buckets.owes_excess = scope == Scope::Key;
             log.set_rate(rate, now);
         }
+    }
+
+    pub fn advance(&mut self, now: Millis) {
+        self.quotas.iter_mut().chain([&mut self.starts]).for_each(|log| log.advance(now));
     }
 
     pub fn has_quota(&self, quota: usize) -> bool {

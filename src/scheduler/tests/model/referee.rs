@@ -41,6 +41,7 @@ impl Referee {
         assert_eq!(validate::command(&self.scheduler, &command), Ok(()), "{command:?}");
         // `handle` begins with this too. Apart, what the time decides is judged before the command is entered.
         self.books.now = now;
+        self.books.limits.values_mut().for_each(|limits| limits.meter.advance(now));
         self.scheduler.advance(now);
         let mut decisions = self.hear();
         if self.is_traced {

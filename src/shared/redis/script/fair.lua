@@ -13,7 +13,7 @@ if limits.per_key and limits.per_key.is_fair then
   local scarce = scarce_name and totals.meters[scarce_name]
   local lag = max(LEAST_LAG, scarce and scarce.interval / 4 or 0)
   local kept_until = now + max(LEAST_MEMORY, scarce and scarce.interval or 0)
-  if scarce and (totals.contested_at or 0) + 2 * scarce.interval > now then Meter.paced = scarce end
+  if scarce and (totals.contested_at or 0) + 2 * scarce.interval > now then scarce.is_paced = true end
 
   local function use_of(key, slot_time, amount)
     local use = scarce and max(-1, min(1, amount / scarce.limit)) * scarce.interval or slot_time / limits.concurrency

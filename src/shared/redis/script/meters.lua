@@ -15,6 +15,10 @@ if needs_meters then
   -- What is spent in a longer window than this must not be evicted.
   local LONG_WINDOW = 60000
 
+  local function time_to_earn(meter, amount) return amount * meter.interval / meter.limit end
+  -- Fair shares spread a meter that has no burst. They mark it in each call, for the time until the next.
+  local function burst_of(meter) return meter.burst or (meter.is_paced and meter.limit / 10) end
+
   local function subtract(meter, amount)
     meter.total = meter.total - amount
     if amount <= meter.total then return end
@@ -24,10 +28,14 @@ if needs_meters then
   end
 
   local function expire(meter)
-    local log, from, passed = meter.log, 1, 0
+    local log, burst, from, passed = meter.log, burst_of(meter), 1, 0
     while from < #log do
       local at, amount = struct.unpack(ENTRY, log, from)
       if at + meter.interval > now then break end
+      local excess = burst and burst - (meter.limit - meter.total + passed) or 0
+      if excess > 0 then
+        meter.spilled_full_at = max(meter.spilled_full_at or 0, at + meter.interval + time_to_earn(meter, excess))
+      end
       from, passed = from + ENTRY_SIZE, passed + amount
     end
     if from == 1 then return end
@@ -59,16 +67,18 @@ if needs_meters then
     if meter.interval > LONG_WINDOW then totals.persists_until = max(totals.persists_until or 0, at + meter.interval) end
   end
 
-  local function time_to_earn(meter, amount) return amount * meter.interval / meter.limit end
   local function missing(meter, full_at) return max(0, (full_at or 0) - now) * meter.limit / meter.interval end
-  -- `Meter.paced` is the meter that fair shares spread, though it has no burst.
-  local function burst_of(meter) return meter.burst or (meter == Meter.paced and meter.limit / 10) end
 
   local function paced_full_at(meter)
     return meter.owes and (meter.full_at or 0) or min(meter.full_at or 0, (meter.taken_at or 0) + meter.interval)
   end
 
   local function own_full_at(meter) return (meter.owes or burst_of(meter)) and paced_full_at(meter) or 0 end
+
+  local function spilled_after(meter, at, amount)
+    local burst = (meter.spilled_full_at or 0) > at and amount > 0 and burst_of(meter)
+    return burst and min(meter.spilled_full_at + time_to_earn(meter, amount), at + time_to_earn(meter, burst)) or 0
+  end
 
   function Meter.take(meter, at, amount)
     if meter.burst and at > (meter.taken_at or 0) then
@@ -79,7 +89,8 @@ if needs_meters then
       peaks[#peaks + 1], meter.peaks = { at, time_to_fill }, peaks
     end
     local span = time_to_earn(meter, amount)
-    meter.full_at, meter.taken_at = max(paced_full_at(meter), at) + span, max(meter.taken_at or 0, at)
+    meter.full_at = max(max(paced_full_at(meter), at) + span, spilled_after(meter, at, amount))
+    meter.taken_at, meter.spilled_full_at = max(meter.taken_at or 0, at), nil
     if (meter.reported_full_at or 0) > at then meter.reported_full_at = meter.reported_full_at + span end
     Meter.log(meter, at, amount)
   end
@@ -129,7 +140,7 @@ if needs_meters then
     meter.limit, meter.interval, meter.burst = rate.limit, min(rate.interval, LONGEST), rate.burst
     local spare = from.burst and 0 or from.interval
     local debt = (full_at - now - spare) * min(1, time_to_earn(meter, 1) / time_to_earn(from, 1))
-    meter.full_at, meter.taken_at, meter.peaks = nil, nil, nil
+    meter.full_at, meter.taken_at, meter.peaks, meter.spilled_full_at = nil, nil, nil, nil
     if debt > TOLERANCE and (meter.owes or meter.burst) then
       meter.full_at = now + min(min(spare, meter.interval) + debt, time_to_earn(meter, missing(from, full_at)))
       meter.taken_at = now
@@ -153,6 +164,7 @@ if needs_meters then
   function Meter.follow(meters, rates, are_of_key)
     for name, meter in pairs(meters) do
       expire(meter)
+      meter.is_paced = nil
       local rate = rates[name]
       if not rate then
         meters[name] = Meter.empties_at(meter) > now and meter or nil
@@ -197,7 +209,10 @@ if needs_meters then
       at, excess, from = logged_at + meter.interval, excess - logged, from + ENTRY_SIZE
     end
     local size, of_bucket = burst_of(meter) or (meter.owes and meter.limit), 0
-    if size then of_bucket = max(paced_full_at(meter), now) + time_to_earn(meter, promised - max(0, size - amount)) end
+    if size then
+      local full_at = max(max(paced_full_at(meter), now) + time_to_earn(meter, promised), spilled_after(meter, now, promised))
+      of_bucket = full_at - time_to_earn(meter, max(0, size - amount))
+    end
     if (meter.reported_full_at or 0) > now then
       of_bucket = max(of_bucket, meter.reported_full_at + time_to_earn(meter, promised - max(0, meter.limit - amount)))
     end

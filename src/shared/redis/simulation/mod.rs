@@ -4,6 +4,7 @@
 mod judge;
 mod libraries;
 mod network;
+mod pacing;
 mod pool;
 mod server;
 
