@@ -11,5 +11,5 @@ if not (next(limits.rates) or limits.per_key) then
     end
     top, totals.top, totals.top_until = want.order, want.order, now + TOP_LASTS
   end
-  answer.allowance, answer.top = (totals.blocked_weight or 0) <= math.ceil(allowance) and allowance or 0, top or nil
+  answer.allowance, answer.top = allowance(), top or nil
 end

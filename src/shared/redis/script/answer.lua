@@ -42,7 +42,7 @@ if me.turn and (Meter or totals.cooled_until) then
   answer.closure = closure_of(at, window, cost, totals.cooled_until or 0, totals.held > 0)
 end
 if me.queued > 0 and has_lease(me) then call_again_at(min(totals.leases_due, totals.remnants_due or NEVER)) end
-answer.opened, me.opened = me.opened and Keys.opened(), nil
+answer.opened, me.opened = me.opened and KeyQueues.opened(), nil
 if call.tracks_meters and Meter then answer.usage = { meters = totals.meters, reserved = totals.reserved } end
 if (totals.cooled_until or 0) <= now then totals.cooled_until = nil end
 answer.cooldown = totals.cooled_until and totals.cooled_until - now
@@ -70,11 +70,6 @@ if is_changed then fields[3], fields[4], fields[5], fields[6] = 'version', VERSI
 save_records(fields)
 if extends then set_expiry(STATE) end
 
--- A message is a delay after which to call, and then the keys that have opened. Any other delay means "call now".
-for id, message in pairs(messages) do
-  if id ~= call.id and publisher(id) then
-    redis.call(publisher(id), STATE:sub(1, -#'state' - 1) .. id, message)
-  end
-end
+send_messages()
 
 return encode(answer)

@@ -1,18 +1,27 @@
 -- Reaching the other members. A message only asks a member to call, so one that is frozen or cut off is given nothing.
 
+-- A message is a delay after which to call, and then the keys that have opened. Any other delay means "call now".
 local publishers, messages = {}, {}
+
+local function channel_of(id) return STATE:sub(1, -#'state' - 1) .. id end
 
 -- The command that reaches this member, or false. In a cluster, members listen on the node that has the limit's keys.
 local function publisher(id)
   if publishers[id] == nil then
     local function count(kind)
-      local reply = redis.pcall('PUBSUB', kind, STATE:sub(1, -#'state' - 1) .. id)
+      local reply = redis.pcall('PUBSUB', kind, channel_of(id))
       -- Some services do not allow the question.
       return reply.err and 1 or reply[2]
     end
     publishers[id] = call.is_sharded and count('SHARDNUMSUB') > 0 and 'SPUBLISH' or count('NUMSUB') > 0 and 'PUBLISH'
   end
   return publishers[id]
+end
+
+local function send_messages()
+  for id, message in pairs(messages) do
+    if id ~= call.id and publisher(id) then redis.call(publisher(id), channel_of(id), message) end
+  end
 end
 
 -- An idle member's score holds the digest of its declaration, and below that the number of its handles.

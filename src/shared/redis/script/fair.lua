@@ -1,7 +1,8 @@
 -- Fair shares. A key's virtual time is what it has used of whatever is scarce, over its share, and the lowest goes next.
 -- Use is measured as the time for which it takes all of the limit. docs/maintainers/shared-limits.md has the rules.
 
-local Fair
+-- keys.lua sets `Keys`.
+local Fair, Keys
 if limits.per_key and limits.per_key.is_fair then
   Fair = {}
   local LEAST_LAG, LEAST_MEMORY = 100, 1000
@@ -69,6 +70,8 @@ if limits.per_key and limits.per_key.is_fair then
     end
   end
 
+  local function key_of(want) return want.key and Keys.load(want.key) or keyless end
+
   -- A key starts from the clock as it stands when the key first competes. If it followed the clock until it was served,
   -- keys that have had a turn would go before it.
   local function enrol(key, order)
@@ -79,19 +82,22 @@ if limits.per_key and limits.per_key.is_fair then
   end
 
   -- What is reserved or promised counts too, and a slot as if it had been held for a millisecond more.
-  function Fair.time_of(key, order)
+  function Fair.time_of(want)
+    local key, order = key_of(want), want.order
     local record, promised = key.record, key.promised
     if not (record.fair and record.fair.times[order]) then enrol(key, order) end
     local amount = scarce and ((record.reserved or NONE)[scarce_name] or 0) + (promised.amounts[scarce_name] or 0)
     return start_of(key, order) + use_of(key, (record.weight or 0) + promised.weight, amount)
   end
 
-  function Fair.note_want(key)
+  function Fair.note_want(want)
+    local key = key_of(want)
     if totals.last_key and totals.last_key ~= key.name then totals.contested_at = now end
     totals.last_key = key.name
   end
 
-  function Fair.note_grant(key, want, rivals)
+  function Fair.note_grant(want, rivals)
+    local key = key_of(want)
     local fair, order, start = key.record.fair, want.order, start_of(key, want.order)
     totals.clocks = put(totals.clocks, order, max(totals.clocks[order] or 0, start), MOST_ORDERS)
     fair.times[order], fair.order, fair.kept_until = start, order, kept_until
