@@ -581,11 +581,10 @@ export class Commands {
     this.sink.exchange(time);
   }
 
-  checkCooldown(time: number, task: number, until: number, isSharedCooling: boolean): void {
+  checkCooldown(time: number, task: number, until: number): void {
     memory[19] = 6;
     memory[20] = task;
     memory[21] = until;
-    memory[22] = isSharedCooling ? 1 : 0;
     this.sink.exchange(time);
   }
 

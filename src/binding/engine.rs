@@ -127,9 +127,8 @@ impl Pool {
             scheduler.stop_sharing();
         }
         match (command, &link) {
-            (&Command::CheckCooldown { task, until, .. }, Some(link)) => {
-                let is_shared_cooling = link.is_cooling(scheduler.shared_key_of(task));
-                scheduler.handle(now, &Command::CheckCooldown { task, until, is_shared_cooling });
+            (&Command::CheckCooldown { task, until }, Some(link)) if link.is_cooling(scheduler.shared_key_of(task)) => {
+                scheduler.defer_for_shared_cooldown(now, task, until);
             }
             _ => scheduler.handle(now, command),
         }

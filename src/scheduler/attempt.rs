@@ -62,14 +62,15 @@ impl Scheduler {
         }
     }
 
-    /// Sends an attempt that has not been called back to the queue, if a cooldown has begun since its start.
-    pub(super) fn defer(&mut self, id: TaskId, until: Millis, is_shared_cooling: bool) {
+    pub(super) fn check_cooldown(&mut self, id: TaskId, until: Millis) {
         let key = self.keys.limits_at(self.tasks[id].key, self.now);
-        if !is_shared_cooling
-            && [Some(&self.limits), key].into_iter().flatten().all(|it| it.cooldown.left(self.now) == 0.0)
-        {
-            return;
+        if [Some(&self.limits), key].into_iter().flatten().any(|it| it.cooldown.left(self.now) > 0.0) {
+            self.defer(id, until);
         }
+    }
+
+    /// Sends an attempt that has not been called back to the queue, because a cooldown has begun since its start.
+    pub(super) fn defer(&mut self, id: TaskId, until: Millis) {
         self.decide(Decision::Defer { task: id });
         if self.tasks[id].state == State::Running && !self.tasks[id].is_overrunning {
             self.judge(id, Verdict::Unrelated, Health::Unknown);

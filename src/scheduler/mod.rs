@@ -43,7 +43,7 @@ use policy::nesting::Nesting;
 use policy::retry::Retries;
 use policy::shed::Shedder;
 use protocol::{
-    Command, Decision, KeyId, KeySettings, KeyUpdate, Millis, NEVER, NO_KEY, Reason, ServerCount, Settings,
+    Command, Decision, KeyId, KeySettings, KeyUpdate, Millis, NEVER, NO_KEY, Reason, ServerCount, Settings, TaskId,
 };
 use queue::{Order, Overflow, Queue};
 use sharing::Sharing;
@@ -174,7 +174,7 @@ impl Scheduler {
                 self.submit(request, kind, Load { weight, key, cost: cost.clone() }, Origin { parent, backlog });
             }
             Command::Cancel { task } => self.reject(Submission::Task(task), Reason::Cancelled),
-            Command::CheckCooldown { task, until, is_shared_cooling } => self.defer(task, until, is_shared_cooling),
+            Command::CheckCooldown { task, until } => self.check_cooldown(task, until),
             Command::Called { task, at, times_out_at } => self.called(task, at, times_out_at),
             Command::End { task, ref report, ref retry } => self.end(task, report, retry.as_ref()),
             Command::Returned { task, is_abandoned } => self.returned(task, is_abandoned),
@@ -221,6 +221,13 @@ impl Scheduler {
         // A backoff or a grace of 0 that this command has set is due at once.
         self.fire_timers();
         self.conclude();
+    }
+
+    /// Answers a `CheckCooldown` for a task that its shared limit's cooldown has caught.
+    pub fn defer_for_shared_cooldown(&mut self, now: Millis, task: TaskId, until: Millis) {
+        self.advance(now);
+        self.defer(task, until);
+        self.handle(now, &Command::Query);
     }
 
     /// The oldest decision that the caller has not had.

@@ -84,8 +84,8 @@ impl Counter {
         let Holding { weight, at_work, .. } = self.holding;
         let used = if role == Role::Borrower { at_work } else { weight };
         let of_slots = (part.weight > 0 && !fits(part.weight, used, self.concurrency)).then_some(NEVER);
-        self.current_windows(now);
-        let (windows, scale) = self.estimate.as_ref().map_or((&self.windows, 1.0), |it| (&it.windows, it.scale));
+        let others = of_slots.into_iter().chain((self.cooled_until > now).then_some(self.cooled_until));
+        let (windows, scale) = self.deciding_windows(now);
         let amounts = windows.iter().zip(by_window(1, &part.cost)).enumerate();
         let of_windows = amounts.filter_map(|(index, (window, amount))| {
             let quota = index.checked_sub(1).map(|quota| (quota, amount));
@@ -95,7 +95,6 @@ impl Counter {
                 quota,
             })
         });
-        let others = of_slots.into_iter().chain((self.cooled_until > now).then_some(self.cooled_until));
         let closures = of_windows.chain(others.map(|until| Closure { until, is_certain: true, quota: None }));
         closures.max_by(|a, b| (b.until == NEVER).cmp(&(a.until == NEVER)).then(a.until.total_cmp(&b.until)))
     }
@@ -117,9 +116,7 @@ impl Counter {
 
     /// The attempt's own cost has been logged since its call, when the hub heard of it.
     pub fn report(&mut self, figures: &Figures, called_at: Millis, cost: &Cost, now: Millis) {
-        self.current_windows(now);
-        let (windows, scale) =
-            self.estimate.as_mut().map_or((&mut self.windows, 1.0), |it| (&mut it.windows, it.scale));
+        let (windows, scale) = self.deciding_windows(now);
         for ((window, left), cost) in windows.iter_mut().skip(1).zip(figures).zip(*cost) {
             left.inspect(|left| window.report(Figure { left: *left, called_at, cost }, cost * scale));
         }
@@ -141,6 +138,12 @@ impl Counter {
             }
         }
         &mut self.windows
+    }
+
+    /// The current windows that say who may start, and how many times an amount counts in them.
+    fn deciding_windows(&mut self, now: Millis) -> (&mut [Window], f64) {
+        self.current_windows(now);
+        self.estimate.as_mut().map_or((&mut self.windows, 1.0), |it| (&mut it.windows, it.scale))
     }
 
     /// Until when what has been used still matters.

@@ -195,7 +195,7 @@ impl LimitState {
         let time = self.since_epoch(now);
         let Some(name) = key else { return self.whole.learn(windows, &self.bounds, time) };
         let overrides = self.keys.get(&name).and_then(|key| key.overrides.clone());
-        let Some(mut bounds) = self.bounds_for(&SharedKey { id: 0, name, overrides }) else { return };
+        let Some(mut bounds) = self.bounds_for(&SharedKey::named(name, overrides)) else { return };
         // This process may not know the key's overrides yet.
         bounds.rates.iter_mut().zip(&windows).for_each(|(rate, window)| *rate = window.rate.or(*rate));
         self.change_counter(name, |counter| counter.learn(windows, &bounds, time));
@@ -204,7 +204,7 @@ impl LimitState {
     /// Every key that this process holds, has spent of, or knows a cooldown of.
     pub fn counted_keys(&self) -> impl Iterator<Item = (SharedKey, &Counter)> {
         let keys = self.keys.iter().filter(|_| self.key_bounds.is_some());
-        keys.map(|(name, key)| (SharedKey { id: 0, name: *name, overrides: key.overrides.clone() }, &key.counter))
+        keys.map(|(name, key)| (SharedKey::named(*name, key.overrides.clone()), &key.counter))
     }
 
     pub fn block(&mut self, want: &Want, now: Instant) -> Option<Block> {

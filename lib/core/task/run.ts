@@ -261,7 +261,7 @@ export class Run implements TaskEntry, RunInfo, Step {
   /** Returns whether a cooldown has sent the attempt back to the queue. */
   private defer(job: Job, time: number): boolean {
     this.isDeferred = false;
-    this.core.bridge.send.checkCooldown(time, this.id, this.waitEnd(job), false);
+    this.core.bridge.send.checkCooldown(time, this.id, this.waitEnd(job));
     if (this.isDeferred) this.waitedFor = Blocker.Cooldown;
     return this.isDeferred;
   }

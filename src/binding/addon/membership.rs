@@ -12,7 +12,7 @@ use super::limits::{Declaration, SharedRules, SharedUpdate};
 use super::seat::Seat;
 use super::servers::Servers;
 use crate::scheduler::limits::Balance;
-use crate::scheduler::sharing::{SharedKey, key_name};
+use crate::scheduler::sharing::{KeyName, SharedKey, key_name};
 use crate::shared::{Handle, Link, Notice, PoolId, Request, Waker, process, redis};
 
 use crate::wire::{from_count, to_count};
@@ -129,14 +129,13 @@ impl Membership {
     /// `key` is a key's name, as in `SharedKeySettings`.
     #[napi(catch_unwind)]
     pub fn cooldown(&self, id: u32, duration: f64, key: Option<Vec<f64>>) -> Result<()> {
-        let key =
-            key.map(|name| SharedKey { id: 0, name: key_name([name[0], name[1]].map(to_count)), overrides: None });
+        let key = key.map(|words| SharedKey::named(name_of(&words), None));
         self.with_handle(|handle| handle.request(id, Request::Cooldown { key, duration }))
     }
 
     #[napi(catch_unwind)]
     pub fn clear_cooldown(&self, id: u32, key: Option<Vec<f64>>) -> Result<()> {
-        let name = key.map(|name| key_name([name[0], name[1]].map(to_count)));
+        let name = key.as_deref().map(name_of);
         self.with_handle(|handle| handle.request(id, Request::ClearCooldown(name)))
     }
 
@@ -144,7 +143,7 @@ impl Membership {
     pub fn remaining(&self, id: u32, key: Option<Vec<f64>>, overrides: Option<SharedRules>) -> Result<()> {
         self.with_handle(|handle| {
             let overrides = overrides.map(|rules| Arc::new(handle.overrides_of(&rules.into())));
-            let key = key.map(|name| SharedKey { id: 0, name: key_name([name[0], name[1]].map(to_count)), overrides });
+            let key = key.map(|words| SharedKey::named(name_of(&words), overrides));
             handle.request(id, Request::Remaining(key));
         })
     }
@@ -223,4 +222,8 @@ impl Membership {
     fn with_handle<T>(&self, action: impl FnOnce(&Handle) -> T) -> Result<T> {
         self.seat.handle().as_ref().map(action).ok_or_else(|| Error::from_reason("the shared limit is closed"))
     }
+}
+
+fn name_of(words: &[f64]) -> KeyName {
+    key_name([words[0], words[1]].map(to_count))
 }

@@ -132,7 +132,7 @@ impl Caller {
             13 => Command::CollectAll,
             14..36 => Command::Submit { request, kind, weight, key, parent, cost, backlog, key_update },
             36 => Command::Cancel { task: self.task(random, |task| !task.has_started && !task.is_item)? },
-            37..40 => Command::CheckCooldown { task: started?, until: now + x, is_shared_cooling: false },
+            37..40 => Command::CheckCooldown { task: started?, until: now + x },
             40..48 => Command::Called { task: started?, at: now, times_out_at: now + x },
             48..68 => {
                 let task = self.task(random, |task| task.has_started && !task.has_ended)?;

@@ -169,8 +169,7 @@ messages! {
         /// Withdraws a task that has not started.
         Cancel { task: TaskId },
         /// Asks before a call whether a cooldown has begun since `Start`. If so the attempt waits again, up to `until`.
-        /// The binding asks the shared limit, and sets `is_shared_cooling`.
-        CheckCooldown { task: TaskId, until: Millis, is_shared_cooling: bool },
+        CheckCooldown { task: TaskId, until: Millis },
         /// An attempt was called. Rates and its timeout count from the call, which may be well after `Start`.
         Called { task: TaskId, at: Millis, times_out_at: Millis },
         /// An attempt is over. Without `retry`, so is the task, though one that overruns keeps its slots until `Returned`.

@@ -5,7 +5,7 @@ use std::ops::AddAssign;
 use std::sync::Arc;
 
 use crate::scheduler::limits::{Cost, Figures, MOST_COST, MOST_QUOTAS, NO_COST};
-use crate::scheduler::protocol::{KeyId, KeyOverrides, Millis};
+use crate::scheduler::protocol::{KeyId, KeyOverrides, Millis, NO_KEY};
 use crate::scheduler::queue::Rank;
 
 /// A digest of a key's text, the same in every process.
@@ -21,6 +21,13 @@ pub struct SharedKey {
     pub id: KeyId,
     pub name: KeyName,
     pub overrides: Option<Arc<KeyOverrides>>,
+}
+
+impl SharedKey {
+    /// A key that no pool speaks of.
+    pub fn named(name: KeyName, overrides: Option<Arc<KeyOverrides>>) -> Self {
+        Self { id: NO_KEY, name, overrides }
+    }
 }
 
 /// What an attempt needs of its key's slots. A key that blocks one of these also blocks the later ones, which need more.

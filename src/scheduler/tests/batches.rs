@@ -91,7 +91,7 @@ fn an_item_that_a_cooldown_has_caught_is_not_passed_when_its_batch_gets_a_higher
     let batch = pool.open_batch(BatchSettings { concurrency: 2, ..ONE_AT_A_TIME }, Some(parent));
     let [caught, next] = [(); 2].map(|()| pool.feed(batch, 1, 1));
     pool.send(Command::Cooldown { key: 1, duration: 10.0, is_shared: false });
-    pool.send(Command::CheckCooldown { task: caught.id, until: NEVER, is_shared_cooling: false });
+    pool.send(Command::CheckCooldown { task: caught.id, until: NEVER });
     pool.send(Command::SetPriority { id: batch.id, is_batch: true, priority: 1.0 });
     pool.advance(10.0);
     assert_eq!([caught, next].map(|it| pool.starts_of(it)), [2, 0]);

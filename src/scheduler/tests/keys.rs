@@ -30,10 +30,7 @@ fn a_retry_that_has_been_cut_short_no_longer_holds_its_key_back() {
     let mut pool = Pool::new(Settings { per_key: Some(KeySettings::UNLIMITED), ..settings(2) });
     let task = pool.submit(Request { deadline: 150.0, ..PLAIN }, 1).id;
     pool.send(Command::Cooldown { key: 1, duration: 100.0, is_shared: false });
-    assert_eq!(
-        pool.send(Command::CheckCooldown { task, until: NEVER, is_shared_cooling: false }),
-        [Decision::Defer { task }]
-    );
+    assert_eq!(pool.send(Command::CheckCooldown { task, until: NEVER }), [Decision::Defer { task }]);
     let waiter = pool.submit(PLAIN, 1);
     pool.advance(150.0);
     assert_eq!(pool.starts_of(waiter), 1);

@@ -409,7 +409,7 @@ impl Caller {
         }
         if now < self.referee.scheduler.outlook().cooling_until {
             self.run_mut(task).is_deferred = false;
-            self.send(Command::CheckCooldown { task, until, is_shared_cooling: false });
+            self.send(Command::CheckCooldown { task, until });
             if self.runs[&task].is_deferred {
                 return;
             }

@@ -34,6 +34,6 @@ impl Hub<Remote> {
         }
         // A report on the key gives up this member's place, in case nothing wants it any more.
         let known = self.backend.keys.find(name).cloned();
-        self.backend.keys.doubt(&known.unwrap_or(SharedKey { id: 0, name, overrides: None }));
+        self.backend.keys.doubt(&known.unwrap_or(SharedKey::named(name, None)));
     }
 }

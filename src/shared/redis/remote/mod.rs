@@ -101,19 +101,19 @@ impl Remote {
         }
     }
 
-    /// What a call made now would tell.
-    fn demand(&mut self, accounts: &Accounts, Totals { queued, handles, .. }: Totals, now: Instant) -> Told {
+    /// What a call made now would tell. If the fallback keeps wants out of it, also when that may change.
+    fn demand(&mut self, accounts: &Accounts, totals: Totals, now: Instant) -> (Told, Option<Instant>) {
         let limits = self.state.limits();
         // With keys, the wants in front may all be blocked.
         let most = if limits.per_key.is_some() { u64::MAX } else { limits.whole.concurrency };
-        let mut wants = accounts.wants(most.min(MOST_WANTS as u64) as usize);
+        let (mut wants, mut changes_at) = (accounts.wants(most.min(MOST_WANTS as u64) as usize), None);
         if self.fallback > 0 && self.is_regrouping(now) {
             let (count, opens_at) = (wants.len(), self.state.keep_what_fits(&mut wants, now));
             if wants.len() < count && now < self.regroups_until {
-                self.next_call.bring_to(opens_at.map_or(self.regroups_until, |at| at.min(self.regroups_until)));
+                changes_at = opens_at.into_iter().chain([self.regroups_until]).min();
             }
         }
-        Told { wants, queued, handles, last_try: accounts.last_try }
+        (Told { wants, queued: totals.queued, handles: totals.handles, last_try: accounts.last_try }, changes_at)
     }
 
     /// Whether Redis may lack what others have done, so that this process must keep to its fallback.
@@ -229,7 +229,8 @@ impl Backend for Remote {
         if has_freed || is_awaited || self.keys.any_changed() || self.outbox.has_cooldown || self.retired {
             self.next_call.bring_to(now);
         } else if self.next_call.due() > now {
-            let truth = self.demand(accounts, totals, now);
+            let (truth, changes_at) = self.demand(accounts, totals, now);
+            changes_at.inspect(|at| self.next_call.bring_to(*at));
             let delay = self.told.urgency(&truth).or(has_spent.then_some(LAZILY));
             delay.inspect(|delay| self.next_call.bring_within(*delay, now));
         }

@@ -31,7 +31,7 @@ impl Hub<Remote> {
         remote.keys.review(&remote.state, accounts);
         remote.calls.serial += 1;
         let totals = accounts.totals(now);
-        remote.told = remote.demand(accounts, totals, now);
+        (remote.told, _) = remote.demand(accounts, totals, now);
         let (keys, statuses): (Vec<_>, Vec<_>) = remote.pack(accounts, now).into_iter().unzip();
         // Wants of changed keys are left out, since Redis would judge them by what it last heard of those keys.
         let shown = remote.told.wants.len();
