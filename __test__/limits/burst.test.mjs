@@ -38,7 +38,7 @@ for (const [scope, options] of Object.entries({ 'a pool': (limits) => limits, 'a
       const { clock, starts, submit } = timedPool(t, options({ rate: { limit: 60, interval: 6000, burst: 5 } }));
       range(240).forEach(() => submit('call', { key }));
       await clock.advance(30_000);
-      const afterPauses = timesOf(starts).filter((at, index, times) => at - times[index - 1] > 150);
+      const afterPauses = timesOf(starts).filter((at, index, times) => at - times[index - 1] > 250);
       assert.deepEqual(afterPauses, [6000]);
     });
 

@@ -9,7 +9,7 @@ use crate::scheduler::protocol::{Millis, NEVER};
 const TOLERANCE: Millis = 1e-4;
 /// A longer interval counts as this, so that times stay finite.
 const LONGEST: Millis = 1e30;
-/// How much of a large cost, or of a doubt, is still remembered at the next figure.
+/// How much of a large amount, or of a doubt, is still remembered at the next take or figure.
 const FADING: f64 = 0.99;
 /// Past this many peaks, each replaces the latest. A refund then errs on the task's side.
 const MOST_PEAKS: usize = 16;
@@ -47,8 +47,8 @@ pub struct Buckets {
     taken_at: Millis,
     /// Kept only with `burst`.
     peaks: Vec<Peak>,
-    /// When the bucket would be full if it had never held more than the window had room for, since the last take.
-    spilled_full_at: Millis,
+    /// The largest of the recent takes.
+    large_take: f64,
     /// The server's bucket, as far as is known, and the time of the call whose answer said so.
     reported_full_at: Millis,
     reported_as_of: Millis,
@@ -65,7 +65,7 @@ impl Default for Buckets {
             full_at: -NEVER,
             taken_at: -NEVER,
             peaks: Vec::new(),
-            spilled_full_at: -NEVER,
+            large_take: 0.0,
             reported_full_at: -NEVER,
             reported_as_of: -NEVER,
             large_cost: 0.0,
@@ -82,25 +82,22 @@ impl From<Recorded> for Buckets {
 
 impl Buckets {
     pub fn take(&mut self, rate: Rate, at: Millis, amount: f64) {
-        if rate.burst.is_some() && at > self.taken_at {
-            let time_to_fill = (self.own_full_at(rate) - at).max(0.0);
-            self.peaks.retain(|peak| peak.time_to_fill < time_to_fill);
-            self.peaks.truncate(MOST_PEAKS - 1);
-            self.peaks.push(Peak { at, time_to_fill });
-        }
-        let plain = self.paced_full_at(rate).max(at) + time_to_earn(rate, amount);
-        self.full_at = plain.max(self.spilled_after(rate, at, amount));
-        (self.taken_at, self.spilled_full_at) = (self.taken_at.max(at), -NEVER);
+        self.take_own(rate, at, amount);
+        self.large_take = amount.max((self.large_take * FADING).min(size(rate)));
         if self.reported_full_at > at {
             self.reported_full_at += time_to_earn(rate, amount);
         }
     }
 
-    /// Until `at` the window had only this much room, and what the bucket held beyond it is lost. A bucket that filled
-    /// behind a closed window would burst as that opens, and so close it early in every interval.
+    /// Until `at` the window had only this much room, so the bucket keeps no more. One that filled behind a closed window
+    /// would burst as that opens, and so close it early in every interval. It does keep enough for two large tasks, without
+    /// which uneven costs could not use all of the window.
     pub fn spill(&mut self, rate: Rate, at: Millis, room: f64) {
-        let full_at = rate.burst.map_or(-NEVER, |burst| at + time_to_earn(rate, burst - room));
-        self.spilled_full_at = self.spilled_full_at.max(full_at);
+        let Some(burst) = rate.burst else { return };
+        let excess = burst - missing(rate, self.own_full_at(rate), at) - room.max(2.0 * self.large_take);
+        if excess > 0.0 {
+            self.take_own(rate, at, excess);
+        }
     }
 
     /// Gives back no more than the bucket has lacked ever since the take, since the rest would have overflowed by now.
@@ -157,10 +154,7 @@ impl Buckets {
     ) -> Option<Millis> {
         let opens_at =
             |full_at: Millis, size: f64| full_at.max(now) + time_to_earn(rate, promised - (size - amount).max(0.0));
-        let own = self.are_own_in_use(rate).then(|| {
-            let spilled = self.spilled_after(rate, now, promised) - time_to_earn(rate, (size(rate) - amount).max(0.0));
-            opens_at(self.own_full_at(rate), size(rate)).max(spilled)
-        });
+        let own = self.are_own_in_use(rate).then(|| opens_at(self.own_full_at(rate), size(rate)));
         let reported = (is_report_final && self.reported_full_at > now)
             .then(|| opens_at(self.reported_full_at, rate.limit as f64));
         own.into_iter().chain(reported).reduce(f64::max).map(|at| at - TOLERANCE).filter(|at| *at > now)
@@ -195,16 +189,19 @@ impl Buckets {
             self.reported_full_at = now + time_to_earn(to, lacking);
         }
         (self.reported_as_of, self.large_cost, self.doubt) = (before.reported_as_of, before.large_cost, before.doubt);
+        self.large_take = before.large_take;
     }
 
-    /// When a spill leaves the bucket full again, once `amount` has been taken. The take that waited for the window is neither
-    /// delayed by the spill nor owes anything for it, or costly tasks would wait twice.
     #[inline]
-    fn spilled_after(&self, rate: Rate, at: Millis, amount: f64) -> Millis {
-        if self.spilled_full_at <= at || amount <= 0.0 {
-            return -NEVER;
+    fn take_own(&mut self, rate: Rate, at: Millis, amount: f64) {
+        if rate.burst.is_some() && at > self.taken_at {
+            let time_to_fill = (self.own_full_at(rate) - at).max(0.0);
+            self.peaks.retain(|peak| peak.time_to_fill < time_to_fill);
+            self.peaks.truncate(MOST_PEAKS - 1);
+            self.peaks.push(Peak { at, time_to_fill });
         }
-        (self.spilled_full_at + time_to_earn(rate, amount)).min(at + time_to_earn(rate, size(rate)))
+        self.full_at = self.paced_full_at(rate).max(at) + time_to_earn(rate, amount);
+        self.taken_at = self.taken_at.max(at);
     }
 
     #[inline]

@@ -15,32 +15,12 @@ if needs_meters then
   -- What is spent in a longer window than this must not be evicted.
   local LONG_WINDOW = 60000
 
-  local function time_to_earn(meter, amount) return amount * meter.interval / meter.limit end
-  -- Fair shares spread a meter that has no burst. They mark it in each call, for the time until the next.
-  local function burst_of(meter) return meter.burst or (meter.is_paced and meter.limit / 10) end
-
   local function subtract(meter, amount)
     meter.total = meter.total - amount
     if amount <= meter.total then return end
     -- The sum has lost its precision to a large amount.
     meter.total = 0
     for from = 1, #meter.log, ENTRY_SIZE do meter.total = meter.total + struct.unpack('<d', meter.log, from + 8) end
-  end
-
-  local function expire(meter)
-    local log, burst, from, passed = meter.log, burst_of(meter), 1, 0
-    while from < #log do
-      local at, amount = struct.unpack(ENTRY, log, from)
-      if at + meter.interval > now then break end
-      local excess = burst and burst - (meter.limit - meter.total + passed) or 0
-      if excess > 0 then
-        meter.spilled_full_at = max(meter.spilled_full_at or 0, at + meter.interval + time_to_earn(meter, excess))
-      end
-      from, passed = from + ENTRY_SIZE, passed + amount
-    end
-    if from == 1 then return end
-    meter.log = log:sub(from)
-    subtract(meter, passed)
   end
 
   -- The length of the part of the log that is older than `at`.
@@ -67,7 +47,10 @@ if needs_meters then
     if meter.interval > LONG_WINDOW then totals.persists_until = max(totals.persists_until or 0, at + meter.interval) end
   end
 
+  local function time_to_earn(meter, amount) return amount * meter.interval / meter.limit end
   local function missing(meter, full_at) return max(0, (full_at or 0) - now) * meter.limit / meter.interval end
+  -- Fair shares spread a meter that has no burst. They mark it in each call, for the time until the next.
+  local function burst_of(meter) return meter.burst or (meter.is_paced and meter.limit / 10) end
 
   local function paced_full_at(meter)
     return meter.owes and (meter.full_at or 0) or min(meter.full_at or 0, (meter.taken_at or 0) + meter.interval)
@@ -75,12 +58,7 @@ if needs_meters then
 
   local function own_full_at(meter) return (meter.owes or burst_of(meter)) and paced_full_at(meter) or 0 end
 
-  local function spilled_after(meter, at, amount)
-    local burst = (meter.spilled_full_at or 0) > at and amount > 0 and burst_of(meter)
-    return burst and min(meter.spilled_full_at + time_to_earn(meter, amount), at + time_to_earn(meter, burst)) or 0
-  end
-
-  function Meter.take(meter, at, amount)
+  local function take_own(meter, at, amount)
     if meter.burst and at > (meter.taken_at or 0) then
       local time_to_fill, peaks = max(0, own_full_at(meter) - at), {}
       for _, peak in ipairs(meter.peaks or NONE) do
@@ -88,11 +66,34 @@ if needs_meters then
       end
       peaks[#peaks + 1], meter.peaks = { at, time_to_fill }, peaks
     end
-    local span = time_to_earn(meter, amount)
-    meter.full_at = max(max(paced_full_at(meter), at) + span, spilled_after(meter, at, amount))
-    meter.taken_at, meter.spilled_full_at = max(meter.taken_at or 0, at), nil
-    if (meter.reported_full_at or 0) > at then meter.reported_full_at = meter.reported_full_at + span end
+    meter.full_at, meter.taken_at = max(paced_full_at(meter), at) + time_to_earn(meter, amount), max(meter.taken_at or 0, at)
+  end
+
+  function Meter.take(meter, at, amount)
+    take_own(meter, at, amount)
+    meter.large_take = meter.large_take and meter.large_take * FADING
+    if (meter.reported_full_at or 0) > at then meter.reported_full_at = meter.reported_full_at + time_to_earn(meter, amount) end
     Meter.log(meter, at, amount)
+  end
+
+  -- Until `at` the window had only this much room, so the bucket keeps no more than that, or than two large tasks need.
+  local function spill(meter, burst, at, room)
+    local lacking = max(0, paced_full_at(meter) - at) * meter.limit / meter.interval
+    local excess = burst - lacking - max(room, 2 * (meter.large_take or 0))
+    if excess > 0 then take_own(meter, at, excess) end
+  end
+
+  local function expire(meter)
+    local log, burst, from, passed = meter.log, burst_of(meter), 1, 0
+    while from < #log do
+      local at, amount = struct.unpack(ENTRY, log, from)
+      if at + meter.interval > now then break end
+      if burst then spill(meter, burst, at + meter.interval, meter.limit - meter.total + passed) end
+      from, passed = from + ENTRY_SIZE, passed + amount
+    end
+    if from == 1 then return end
+    meter.log = log:sub(from)
+    subtract(meter, passed)
   end
 
   -- Gives back something that was logged at `earliest` or later. To take it from an earlier entry than its own is safe.
@@ -140,7 +141,7 @@ if needs_meters then
     meter.limit, meter.interval, meter.burst = rate.limit, min(rate.interval, LONGEST), rate.burst
     local spare = from.burst and 0 or from.interval
     local debt = (full_at - now - spare) * min(1, time_to_earn(meter, 1) / time_to_earn(from, 1))
-    meter.full_at, meter.taken_at, meter.peaks, meter.spilled_full_at = nil, nil, nil, nil
+    meter.full_at, meter.taken_at, meter.peaks = nil, nil, nil
     if debt > TOLERANCE and (meter.owes or meter.burst) then
       meter.full_at = now + min(min(spare, meter.interval) + debt, time_to_earn(meter, missing(from, full_at)))
       meter.taken_at = now
@@ -209,10 +210,9 @@ if needs_meters then
       at, excess, from = logged_at + meter.interval, excess - logged, from + ENTRY_SIZE
     end
     local size, of_bucket = burst_of(meter) or (meter.owes and meter.limit), 0
-    if size then
-      local full_at = max(max(paced_full_at(meter), now) + time_to_earn(meter, promised), spilled_after(meter, now, promised))
-      of_bucket = full_at - time_to_earn(meter, max(0, size - amount))
-    end
+    -- A report merges what several tasks took, so only a want shows how large one is.
+    if burst_of(meter) then meter.large_take = max(meter.large_take or 0, min(amount, size)) end
+    if size then of_bucket = max(paced_full_at(meter), now) + time_to_earn(meter, promised - max(0, size - amount)) end
     if (meter.reported_full_at or 0) > now then
       of_bucket = max(of_bucket, meter.reported_full_at + time_to_earn(meter, promised - max(0, meter.limit - amount)))
     end
