@@ -11,7 +11,9 @@ export async function sampleMemory() {
   globalThis.gc();
   await nextTurn();
   await nextTurn();
-  globalThis.gc();
+  // After a plain collection, V8 keeps tens of megabytes of free pages outside `heapTotal`, which would count as native.
+  globalThis.gc({ type: 'major', execution: 'sync', flavor: 'last-resort' });
+  await nextTurn();
   const { heapUsed, heapTotal, rss } = process.memoryUsage();
   return { heap: heapUsed / MEGABYTE, native: (rss - heapTotal) / MEGABYTE };
 }
